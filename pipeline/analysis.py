@@ -1,0 +1,144 @@
+"""The one analysis function: a slide in, findings out."""
+
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from pipeline.bundle import ARRAYS_FILE, load_bundle
+from pipeline.card import STARTER
+from pipeline.encoders.choice import open_encoder
+from pipeline.encoders.runtime import Runtime
+from pipeline.errors import UnreadableError
+from pipeline.fields import MASK_DOWNSAMPLE, Extractor, Stopwatch, in_order
+from pipeline.findings import Findings, HeatMap, ScoredField
+from pipeline.layout import Cell, Grid
+from pipeline.regions import find_regions
+from pipeline.scoring import BLURRED, FieldScore, score_field, sigmoid
+from pipeline.slide import SCALE_TOLERANCE, Slide
+from pipeline.survey import Survey, overview, survey
+from pipeline.verdict import Judgment, judge, suspicion
+
+# Twice the largest glass slide in use.
+MAX_SIDE_MM = 400
+# Light microscopes resolve about 0.2 µm.
+MIN_MPP = 0.01
+
+Progress = Callable[[float], None]
+
+
+class Model:
+    """A bundle with its encoder loaded, ready to analyze."""
+
+    def __init__(self, folder: Path | None, runtime: Runtime) -> None:
+        self.bundle = load_bundle(folder)
+        self.card, self.threads = self.bundle.card, runtime.threads
+        encoder = open_encoder(self.card.recipe, runtime, self.bundle.encoder_file)
+        self.extractor = Extractor(self.card.recipe, encoder, self.bundle.heads.relevance)
+        self.device = encoder.device
+        self.size_bytes = encoder.size_bytes + ((folder or STARTER) / ARRAYS_FILE).stat().st_size
+
+
+def analyze(slide: Slide, model: Model, progress: Progress = lambda _share: None) -> Findings:
+    """`progress` hears the share done, often. It may raise to stop the analysis."""
+    started, stopwatch, card = time.perf_counter(), Stopwatch(), model.card
+    surveyed, scores, grid = None, [], None
+    with thread_pool(model.threads) as pool:
+        if problem := scale_problem(slide, card.mpp):
+            judgment = Judgment(reason=problem)
+        else:
+            with stopwatch.stage("survey"):
+                surveyed = survey(slide, card.mpp * MASK_DOWNSAMPLE, pool, lambda: progress(0))
+            grid = Grid.over(slide, card.recipe)
+            scores = _score_fields(slide, model, surveyed, list(surveyed.cells(grid)), pool, stopwatch, progress)
+            judgment = judge(scores, card, slide.condition.missing)
+        with stopwatch.stage("overview"):
+            picture = overview(slide, surveyed, pool, lambda: progress(1))
+    condition = slide.condition
+    corrupt = [f"{len(condition.corrupt_tiles)} corrupt tiles could not be read."] if condition.corrupt_tiles else []
+    return Findings(
+        **asdict(judgment),
+        corrupt_tiles=len(condition.corrupt_tiles),
+        regions=find_regions(scores, judgment, card, grid, slide) if grid else [],
+        notes=[*filter(None, [condition.missing]), *corrupt, *condition.notes],
+        width_px=slide.width_px,
+        height_px=slide.height_px,
+        model=model.bundle.identity,
+        device=model.device,
+        seconds={**stopwatch.seconds, "total": time.perf_counter() - started},
+        overview=picture,
+        heat_map=_heat_map(scores, grid) if grid and judgment.familiar and judgment.malignancy is not None else None,
+        fields=[
+            ScoredField(grid.box(s.cell), _probability(s), s.fullness, s.patch_votes)
+            for s in scores
+            if grid and s.fullness
+        ],
+    )
+
+
+def scale_problem(slide: Slide, mpp: float) -> str | None:
+    """Why the slide cannot be read at this scale, if it cannot."""
+    size = slide.pixel_size
+    if size is None:
+        return "The pixel size is unknown. Give it with --mpp, or with `mpp` in a rule for this sender."
+    if min(size) < MIN_MPP:
+        return f"The stated pixel size of {min(size):.2g} µm cannot be true. Check its unit at the source."
+    if max(size) > mpp * SCALE_TOLERANCE:
+        return f"The image is too coarse: it has {max(size):.3g} µm/px, and the model needs {mpp:.3g} or finer."
+    if (side_mm := max(slide.width_px * size.x_um, slide.height_px * size.y_um) / 1000) > MAX_SIDE_MM:
+        raise UnreadableError(f"The image is {side_mm:.0f} mm across; the limit is {MAX_SIDE_MM} mm.")
+    return None
+
+
+@contextmanager
+def thread_pool(threads: int) -> Iterator[Executor]:
+    """Our threads have the cores to themselves: the pools of OpenCV and BLAS would only compete."""
+    cv2.setNumThreads(1)
+    pool = ThreadPoolExecutor(threads)
+    try:
+        with _native_pools().limit(limits=1):
+            yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+_native_pools = cache(ThreadpoolController)
+
+
+def _score_fields(
+    slide: Slide,
+    model: Model,
+    surveyed: Survey,
+    cells: list[Cell],
+    pool: Executor,
+    stopwatch: Stopwatch,
+    progress: Progress,
+) -> list[FieldScore]:
+    def score(batch: list[Cell]) -> list[FieldScore]:
+        fields = model.extractor.measure(slide, surveyed, batch, stopwatch)
+        with stopwatch.stage("classify"):
+            return [score_field(field, model.card, model.bundle.heads) for field in fields]
+
+    size, scores = model.extractor.fields_per_batch, []
+    for batch in in_order(pool, score, (cells[at : at + size] for at in range(0, len(cells), size)), 2 * model.threads):
+        scores += batch
+        progress(len(scores) / len(cells))
+    return scores
+
+
+def _probability(score: FieldScore) -> float | None:
+    return None if score.log_odds is None or score.unfamiliar == BLURRED else float(sigmoid(suspicion(score)))
+
+
+def _heat_map(scores: list[FieldScore], grid: Grid) -> HeatMap:
+    cells = np.full((grid.rows, grid.columns), np.nan)
+    for score in scores:
+        cells[score.cell] = _probability(score)
+    return HeatMap(cells, grid.cell_width_px, grid.cell_height_px)

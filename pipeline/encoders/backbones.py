@@ -1,0 +1,84 @@
+"""Published weights: fetched once, checked, and cached as ONNX graphs."""
+
+import hashlib
+import importlib
+import logging
+import os
+import uuid
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.errors import ModelError
+
+log = logging.getLogger(__name__)
+
+WEIGHTS_FILE = "model.safetensors"
+# Raise it when a builder changes, so that cached graphs are built again.
+GRAPH_VERSION = 1
+
+
+class Backbone(NamedTuple):
+    repository: str
+    sha256: str
+    input_px: int
+
+
+BACKBONES = {
+    "dino": Backbone(
+        "timm/vit_small_patch16_224.dino", "8d4795b8e4e327c6d841e15a2e3e6d88c45346256a43f8cdae8c26d92c806f7a", 144
+    ),
+    "inception": Backbone(
+        "timm/inception_v3.tv_in1k", "9c452c63a67fd03a38a78c401ba12d4be0e926df63c93403de3a29f6df20fefb", 299
+    ),
+}
+
+
+def cache_folder() -> Path:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "histogate"
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Other processes see all of the file or none of it."""
+    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
+    partial.write_bytes(content)
+    partial.replace(path)
+
+
+def backbone_graph(name: str, weights_dir: Path | None) -> Path:
+    backbone = BACKBONES[name]
+    path = cache_folder() / f"{name}-{backbone.sha256[:12]}-{GRAPH_VERSION}.onnx"
+    if not path.exists():
+        # Imported late: once the graph is cached, a cold start need not pay for onnx.
+        from safetensors.numpy import load_file
+
+        builder = importlib.import_module(f"pipeline.encoders.{name}")
+        write_whole(path, builder.build(load_file(weights_file(backbone, weights_dir)), backbone.input_px))
+    return path
+
+
+def weights_file(backbone: Backbone, weights_dir: Path | None) -> Path:
+    url = f"https://huggingface.co/{backbone.repository}/resolve/main/{WEIGHTS_FILE}"
+    local_name = f"{backbone.repository.partition('/')[2]}/{WEIGHTS_FILE}"
+    if weights_dir:
+        candidates = sorted(weights_dir.rglob("*.safetensors"))
+        advice = f"No file under {weights_dir} has the right checksum. Save {url} there as {local_name}."
+    else:
+        candidates = [_download(backbone, f"Save {url} as DIR/{local_name} and set weights_dir to DIR.")]
+        advice = f"{candidates[0]} does not have the published checksum. Delete it and try again."
+    for path in candidates:
+        with path.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() == backbone.sha256:
+                return path
+    raise ModelError(advice)
+
+
+def _download(backbone: Backbone, advice: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    log.info("Fetching the weights of %s. This happens once.", backbone.repository)
+    try:
+        return Path(hf_hub_download(backbone.repository, WEIGHTS_FILE))
+    except Exception as error:  # The hub client lets its HTTP library's errors through.
+        raise ModelError(f"Cannot download the weights of {backbone.repository}. {advice}") from error

@@ -1,0 +1,63 @@
+"""The fitted parts of a model, as plain arrays. Predicting is a few matrix products."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Svm:
+    """Scaling, PCA and the kernel's width are folded into `projection`. There is one column per output."""
+
+    mean: Floats
+    projection: Floats
+    support: Floats
+    weights: Floats
+    bias: Floats
+
+    def decide(self, features: Floats) -> Floats:
+        points = (features.astype(np.float32) - self.mean) @ self.projection
+        exponents = points @ self.support.T
+        exponents *= 2
+        exponents -= np.einsum("ij,ij->i", self.support, self.support)
+        exponents -= np.einsum("ij,ij->i", points, points)[:, None]
+        return np.asarray(np.exp(exponents, out=exponents) @ self.weights + self.bias)
+
+
+@dataclass(frozen=True)
+class Novelty:
+    """The length that a vector keeps outside `basis`, in standard deviations of unseen patients' lengths.
+
+    An orthonormal basis gives HLAC's distance from a subspace. A shrunken one gives Mahalanobis distance.
+    """
+
+    mean: Floats
+    scale: Floats
+    basis: Floats
+    # Box-Cox exponent: 1 leaves the distance as it is, and less evens out its long tail.
+    power: Floats
+    # Expected value: a constant, plus a part that falls with the number of patches averaged.
+    expected: Floats
+    spread: Floats
+
+    def distance(self, vectors: Floats) -> Floats:
+        scaled = (vectors - self.mean) / self.scale
+        squares = np.square(scaled).sum(axis=-1) - np.square(scaled @ self.basis).sum(axis=-1)
+        return np.asarray(np.sqrt(squares.clip(0)) ** self.power)
+
+    def score(self, vector: Floats, weight: float) -> float:
+        return float((self.distance(vector) - self.expected @ [1, 1 / max(weight, 0.5)]) / self.spread)
+
+
+@dataclass(frozen=True)
+class Heads:
+    relevance: Svm | None = None
+    # Gives calibrated log-odds of malignancy.
+    classifier: Svm | None = None
+    subtypes: Svm | None = None
+    unlike_training: Novelty | None = None
+    unlike_colors: Novelty | None = None
+    unlike_normal: Novelty | None = None
+    unlike_normal_hlac: Novelty | None = None

@@ -1,0 +1,77 @@
+"""Merges neighboring fields into ranked regions with outlines."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from pipeline.card import Card
+from pipeline.findings import Point, Region, RegionKind
+from pipeline.layout import Grid
+from pipeline.scoring import FieldScore, sigmoid
+from pipeline.slide import Slide
+from pipeline.verdict import Judgment, area_allowance, clusters, evidence, strangeness, suspicion
+
+MAX_REGIONS = {
+    RegionKind.SUSPICIOUS: 10,
+    RegionKind.ANOMALOUS: 5,
+    RegionKind.UNREAD: 5,
+    RegionKind.ARTIFACT: 5,
+    RegionKind.UNFAMILIAR: 5,
+}
+# Each field is drawn this many pixels wide to trace its outline.
+OUTLINE_ZOOM = 8
+
+
+def find_regions(
+    scores: Sequence[FieldScore], judgment: Judgment, card: Card, grid: Grid, slide: Slide
+) -> list[Region]:
+    """Most suspicious first. Nothing is ranked by the scores of an unfamiliar image."""
+    anomalous_from = card.recipe.hlac.sigmas + area_allowance(scores)
+    members: dict[RegionKind, list[FieldScore]] = {kind: [] for kind in MAX_REGIONS}
+    for field in scores:
+        kinds = {
+            RegionKind.SUSPICIOUS: judgment.familiar and suspicion(field) > 0,
+            RegionKind.ANOMALOUS: judgment.familiar and suspicion(field) <= 0 and strangeness(field) > anomalous_from,
+            RegionKind.UNREAD: field.unread_mm2,
+            RegionKind.ARTIFACT: field.artifact_mm2,
+            RegionKind.UNFAMILIAR: judgment.familiar and field.unfamiliar and not field.artifact_mm2,
+        }
+        for kind in filter(kinds.get, kinds):
+            members[kind].append(field)
+
+    regions = []
+    for kind, fields in members.items():
+        is_ranked = kind == RegionKind.SUSPICIOUS
+        for cluster in sorted(clusters(fields), key=evidence if is_ranked else len, reverse=True)[: MAX_REGIONS[kind]]:
+            peak = max(cluster, key=suspicion if is_ranked else strangeness)
+            box = grid.box(peak.cell)
+            region = Region(
+                kind=kind,
+                outline_px=_outline(cluster, grid, slide),
+                peak_px=(
+                    (box.x + min(box.x + box.width, slide.width_px)) / 2,
+                    (box.y + min(box.y + box.height, slide.height_px)) / 2,
+                ),
+                area_mm2=sum(field.unread_mm2 if kind == RegionKind.UNREAD else field.tissue_mm2 for field in cluster),
+                malignancy=float(sigmoid(suspicion(peak))) if is_ranked else None,
+                anomaly_score=peak.anomaly if kind in (RegionKind.SUSPICIOUS, RegionKind.ANOMALOUS) else None,
+            )
+            regions.append(region)
+    return regions
+
+
+def _outline(cluster: Sequence[FieldScore], grid: Grid, slide: Slide) -> list[Point]:
+    cells = np.array([field.cell for field in cluster])
+    corner = cells.min(axis=0)
+    mask = np.zeros(np.ptp(cells, axis=0) + 1, np.uint8)
+    mask[tuple((cells - corner).T)] = 1
+    zoomed = np.pad(mask.repeat(OUTLINE_ZOOM, 0).repeat(OUTLINE_ZOOM, 1), (0, 1))
+    # Growing by one pixel puts the contour on the fields' edges, and joins fields that touch at a corner.
+    grown = cv2.dilate(zoomed, np.ones((2, 2), np.uint8))
+    (contour,), _ = cv2.findContours(grown, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    points = (contour[:, 0] / OUTLINE_ZOOM + corner[::-1]) * (grid.cell_width_px, grid.cell_height_px)
+    # Half a pixel inside, where slide coordinates cannot turn negative.
+    points = points.clip(0.5, (slide.width_px - 0.5, slide.height_px - 0.5))
+    distinct = np.any(points != np.roll(points, 1, axis=0), axis=1)
+    return [(x, y) for x, y in (points[distinct] if distinct.sum() > 2 else points).tolist()]

@@ -1,0 +1,66 @@
+"""Tells stained tissue from glass, ink, dust and scanner borders on a small picture of the slide."""
+
+import cv2
+import numpy as np
+
+from pipeline.arrays import Floats, Mask, Pixels
+
+# Gray things absorb all colors alike. Optical densities here are natural logarithms.
+MIN_COLOR_DENSITY = 0.03
+MIN_COLOR_SHARE = 0.15
+# Hematoxylin absorbs red about as much as green. Blue and green inks absorb far more red.
+MAX_RED_TO_GREEN = 1.25
+# Red ink is opaque to both green and blue, and clear to red.
+RED_INK_DENSITY = 1.3
+# Faded tissue can be as gray as dust, but it is mottled over a wide area.
+FADED_DENSITY = (0.08, 0.9)
+MIN_FADED_CONTRAST = 10
+MIN_FADED_WIDTH_UM = 120
+MIN_FRAGMENT_UM2 = 50.0**2
+# Gaps up to the width of a fat cell belong to the tissue around them.
+MAX_GAP_UM = 100
+ROWS_AT_ONCE = 256
+
+
+def find_tissue(pixels: Pixels, mpp: float, glass: Floats) -> Mask:
+    values = np.arange(256, dtype=np.float32)[:, None, None]
+    density_of_value = np.log((glass + 1) / (values + 1)).clip(0).astype(np.float32)
+    bands = np.array_split(pixels, -(-len(pixels) // ROWS_AT_ONCE))
+    stained, faded = np.concatenate([_classify(np.asarray(cv2.LUT(band, density_of_value))) for band in bands], 1)
+    mottled = _morph(pixels[..., 1], cv2.MORPH_GRADIENT, 3) >= MIN_FADED_CONTRAST
+    faded = _morph(faded & mottled, cv2.MORPH_CLOSE, 3) & faded
+    faded = _morph(_morph(faded, cv2.MORPH_CLOSE, 3), cv2.MORPH_OPEN, MIN_FADED_WIDTH_UM / mpp)
+    _, fragments, stats, _ = cv2.connectedComponentsWithStats(stained | faded)
+    is_tissue = (stats[:, cv2.CC_STAT_AREA] * mpp**2 >= MIN_FRAGMENT_UM2).astype(np.uint8)
+    is_tissue[0] = 0
+    return _morph(is_tissue[np.asarray(fragments, np.int32)], cv2.MORPH_CLOSE, MAX_GAP_UM / mpp).view(bool)
+
+
+def glass_color(pixels: Pixels) -> Floats:
+    """The color of the flat and bright part, which the lamp may tint."""
+    step = max(1, max(pixels.shape) // 1024)
+    sample = np.ascontiguousarray(pixels[::step, ::step])
+    flat = _morph(sample[..., 1], cv2.MORPH_GRADIENT, 5) <= 6
+    colors = sample[flat].astype(int)
+    darkest = colors.min(axis=1)
+    pinkness = colors[:, [0, 2]].min(axis=1) - colors[:, 1]
+    # Pure white is also what fills gaps, so it says nothing about the lamp.
+    glass = colors[(darkest >= 170) & (darkest < 254) & (colors.max(axis=1) - darkest <= 40) & (pinkness <= 15)]
+    if len(glass) < min(0.1 * flat.size, max(0.02 * flat.size, np.sum(darkest >= 254))):
+        return np.full(3, 255.0)
+    return np.asarray(np.median(glass, axis=0))
+
+
+def _classify(density: Floats) -> Pixels:
+    """Two masks: plainly stained, and gray enough to be either faded tissue or dirt."""
+    red, green, blue = np.moveaxis(density, -1, 0)
+    most, least = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
+    colored = most - least > np.maximum(MIN_COLOR_DENSITY, MIN_COLOR_SHARE * most)
+    red_ink = (np.minimum(green, blue) > RED_INK_DENSITY) & (red < 0.25 * blue)
+    not_ink = (red < MAX_RED_TO_GREEN * green) & ~red_ink
+    return np.stack([colored & not_ink, not_ink & (most > FADED_DENSITY[0]) & (most < FADED_DENSITY[1])]).view(np.uint8)
+
+
+def _morph(plane: Pixels, operation: int, width_px: float) -> Pixels:
+    side = 2 * int(width_px / 2) + 1
+    return np.asarray(cv2.morphologyEx(plane, operation, np.ones((side, side), np.uint8)), np.uint8)

@@ -1,0 +1,37 @@
+"""Features on disk, keyed by the image's content and by all that went into measuring it."""
+
+import hashlib
+import io
+import zipfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline.encoders.backbones import GRAPH_VERSION, cache_folder, write_whole
+
+# Raise it when measuring changes in any way that the recipe does not show.
+FEATURE_VERSION = 1
+
+
+def file_digest(path: Path) -> str:
+    """Of a file, or of all files in a folder."""
+    if path.is_dir():
+        return hashlib.sha256(" ".join(sorted(map(file_digest, path.iterdir()))).encode()).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def cached(key: Iterable[object], compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    name = hashlib.sha256(repr([FEATURE_VERSION, GRAPH_VERSION, *key]).encode()).hexdigest()
+    path = cache_folder() / "features" / f"{name}.npz"
+    try:
+        with path.open("rb") as file, np.load(file) as stored:
+            return dict(stored)
+    except (OSError, EOFError, ValueError, zipfile.BadZipFile):
+        arrays, buffer = compute(), io.BytesIO()
+    np.savez(buffer, **arrays)
+    path.parent.mkdir(exist_ok=True)
+    write_whole(path, buffer.getvalue())
+    return arrays

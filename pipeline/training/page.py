@@ -1,0 +1,66 @@
+"""The evaluation page: one HTML file that needs nothing else."""
+
+import base64
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader
+from sklearn.metrics import roc_curve
+
+from pipeline.bundle import Bundle
+from pipeline.card import Label
+from pipeline.findings import DISCLAIMER, Verdict
+from pipeline.training.evaluation import Evaluation
+from pipeline.training.metrics import Trial
+
+CALIBRATION_BINS, HISTOGRAM_BINS, MISTAKES_SHOWN = 5, 20, 12
+
+
+def evaluation_page(evaluation: Evaluation, bundle: Bundle) -> str:
+    trials = evaluation.trials
+    scored = [trial for trial in trials if trial.found.malignancy is not None]
+    scores, truths = (
+        np.array([t.found.malignancy for t in scored], float),
+        np.array([t.is_malignant for t in scored], bool),
+    )
+    bins = np.minimum(scores * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
+    mistakes = sorted(
+        (trial for trial in scored if not trial.is_right_at_even_odds),
+        key=lambda trial: (not trial.has_wrong_verdict, -abs((trial.found.malignancy or 0) - 0.5)),
+    )
+    template = Environment(loader=PackageLoader("pipeline.training", ""), autoescape=True).get_template("page.html")
+    return template.render(
+        evaluation=evaluation,
+        bundle=bundle,
+        disclaimer=DISCLAIMER,
+        patient_count=len({trial.row.patient for trial in trials}),
+        roc=list(zip(*roc_curve(truths, scores)[:2], strict=True)) if 0 < truths.sum() < len(truths) else [],
+        calibration=[(scores[bins == index].mean(), truths[bins == index].mean()) for index in np.unique(bins)],
+        confusion=Counter((trial.row.label, trial.found.verdict) for trial in trials),
+        labels=list(Label),
+        verdicts=list(Verdict),
+        histogram=_histogram(trials, bundle.card.recipe.hlac.sigmas),
+        mistakes=[
+            (trial, base64.b64encode(evaluation.thumbnails[trial.row]).decode()) for trial in mistakes[:MISTAKES_SHOWN]
+        ],
+    )
+
+
+def _histogram(trials: list[Trial], threshold: float) -> dict[str, Any] | None:
+    scores = {
+        label: [t.found.anomaly_score for t in trials if t.row.label == label and t.found.anomaly_score is not None]
+        for label in Label
+    }
+    if not (everything := [score for own in scores.values() for score in own]):
+        return None
+    low, high = min(*everything, 0), max(*everything, threshold + 1)
+    counts = {label: np.histogram(own, HISTOGRAM_BINS, (low, high))[0] for label, own in scores.items() if own}
+    tallest = max(own.max() for own in counts.values())
+    steps = {
+        label: [
+            ((index + side) / HISTOGRAM_BINS, count / tallest) for index, count in enumerate(own) for side in (0, 1)
+        ]
+        for label, own in counts.items()
+    }
+    return {"steps": steps, "low": low, "high": high, "threshold": (threshold - low) / (high - low)}

@@ -1,0 +1,114 @@
+"""From labeled images to a model bundle."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.analysis import thread_pool
+from pipeline.bundle import save_bundle
+from pipeline.card import Card, Description, Label, Recipe
+from pipeline.encoders.choice import open_encoder
+from pipeline.encoders.runtime import Runtime
+from pipeline.errors import TrainingError
+from pipeline.fields import Extractor
+from pipeline.heads import Heads, Svm
+from pipeline.scoring import score_field
+from pipeline.training.cache import file_digest
+from pipeline.training.examples import Example, Opener, fit_scale, inspect_rows, measure_rows
+from pipeline.training.fit import fit_model
+from pipeline.training.manifest import Row, raise_problems
+from pipeline.training.metrics import Trial, measure
+from pipeline.training.progress import Track, silently
+from pipeline.training.relevance import relevance_filter
+from pipeline.training.svm import patient_folds
+from pipeline.verdict import judge
+
+# With fewer, a fold inside a fold would lack the class.
+MIN_PATIENTS = 4
+# Of one patch. Less is not a field.
+MIN_WEIGHT = 0.6
+
+
+@dataclass(frozen=True)
+class Training:
+    recipe: Recipe
+    description: Description
+    opener: Opener
+    runtime: Runtime
+    kather: Path | None = None
+    encoder_file: Path | None = None
+    track: Track = silently
+
+    def run(self, rows: Sequence[Row], out: Path) -> tuple[Card, list[Row]]:
+        """Also returns the rows that were left out: too coarse, too small or without tissue."""
+        check_classes(rows)
+        recipe, relevance, examples = self.measure(rows)
+        usable = [
+            example for example in examples if sum(field.weights.sum() for field in example.views[0]) >= MIN_WEIGHT
+        ]
+        left_out = sorted(
+            {example.row for example in examples} - {example.row for example in usable}, key=list(rows).index
+        )
+        check_classes(
+            [example.row for example in usable],
+            f" {len(left_out)} images were too coarse, too small or without tissue.",
+        )
+        trials = self.cross_validate(usable, recipe, relevance)
+        with thread_pool(1):
+            card, heads = fit_model(usable, recipe, self.description, relevance)
+        card = card.model_copy(update={"cross_validation": measure(trials)})
+        save_bundle(out, card, heads, self.encoder_file)
+        return card, left_out
+
+    def measure(self, rows: Sequence[Row]) -> tuple[Recipe, Svm | None, list[Example]]:
+        images = inspect_rows(rows, self.opener, self.runtime.threads, self.track)
+        recipe = fit_scale(self.recipe, images)
+        relevance = relevance_filter(recipe, self.kather, self.runtime, self.track)
+        extractor = Extractor(recipe, open_encoder(recipe, self.runtime, self.encoder_file), relevance)
+        key = [file_digest(self.encoder_file)] if self.encoder_file else []
+        rows = [image.row for image in images]
+        return (recipe, relevance, measure_rows(rows, self.opener, extractor, self.runtime.threads, self.track, key))
+
+    def cross_validate(self, examples: Sequence[Example], recipe: Recipe, relevance: Svm | None) -> list[Trial]:
+        """Search, calibration and thresholds are all redone without the patients being tested."""
+
+        def test_fold(split: tuple[Sequence[int], Sequence[int]]) -> list[Trial]:
+            card, heads = fit_model([examples[index] for index in split[0]], recipe, self.description, relevance)
+            return [try_example(examples[index], card, heads) for index in split[1]]
+
+        rows = [example.row for example in examples]
+        folds = patient_folds([row.patient for row in rows], [row.label for row in rows])
+        with thread_pool(self.runtime.threads) as pool:
+            done = pool.map(test_fold, [(train.tolist(), test.tolist()) for train, test in folds])
+            return [trial for fold in self.track(done, len(folds), "Cross-validating") for trial in fold]
+
+
+def try_example(example: Example, card: Card, heads: Heads) -> Trial:
+    scores = [score_field(field, card, heads) for field in example.views[0]]
+    return Trial(example.row, judge(scores, card), [vote for score in scores for vote in score.patch_votes])
+
+
+def check_classes(rows: Sequence[Row], note: str = "") -> None:
+    labels = {row.label for row in rows}
+    if labels != {Label.NORMAL} and (Label.MALIGNANT not in labels or len(labels) < 2):
+        raise TrainingError(
+            f"The images are all {' or '.join(sorted(labels)) or 'unusable'}. A model needs malignant images and "
+            f"normal or benign ones; normal images alone give an anomaly-only model.{note}"
+        )
+    for is_malignant in {label == Label.MALIGNANT for label in labels}:
+        own = [row for row in rows if (row.label == Label.MALIGNANT) == is_malignant]
+        if (count := len({row.patient for row in own})) < MIN_PATIENTS:
+            side = "malignant" if is_malignant else "normal or benign"
+            raise TrainingError(
+                f"Too few patients: the {side} images (from {own[0].where} on) come from {count}. At least "
+                f"{MIN_PATIENTS} are needed to test on patients that the model has not seen.{note}"
+            )
+    first_of_subtype: dict[str, Row] = {}
+    clashes = ((row, first_of_subtype.setdefault(row.subtype, row)) for row in rows if row.subtype)
+    raise_problems(
+        [
+            f"{row.where}: the subtype {row.subtype!r} is {row.label} here, and {first.label} in {first.where}."
+            for row, first in clashes
+            if (row.label == Label.MALIGNANT) != (first.label == Label.MALIGNANT)
+        ]
+    )
