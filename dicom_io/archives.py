@@ -1,0 +1,132 @@
+"""Queries and retrievals, by C-FIND with C-GET or C-MOVE, or by DICOMweb."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, Protocol
+from urllib.parse import quote
+
+from pydicom import Dataset
+from pynetdicom import build_context, build_role, evt
+from pynetdicom.sop_class import (  # type: ignore[attr-defined]
+    StudyRootQueryRetrieveInformationModelFind,
+    StudyRootQueryRetrieveInformationModelGet,
+    StudyRootQueryRetrieveInformationModelMove,
+)
+
+from dicom_io.header import IMAGE_CLASSES, count, text
+from dicom_io.incoming import Incoming
+from dicom_io.listener import Store, handle_store
+from dicom_io.multipart import PartReceiver
+from dicom_io.sender import Client, PeerError
+from dicom_io.syntaxes import TRANSFER_SYNTAXES
+from dicom_io.web_client import WebClient
+
+Keys = dict[str, str]
+
+PAGE_SIZE = 200
+CHUNK_BYTES = 2**20
+UID_OF_LEVEL = {"STUDY": "StudyInstanceUID", "SERIES": "SeriesInstanceUID", "IMAGE": "SOPInstanceUID"}
+MOVE_DESTINATION_UNKNOWN = 0xA801
+
+
+class Archive(Protocol):
+    def find(self, level: str, keys: Keys) -> list[Dataset]:
+        """An empty key asks for the attribute. The archive may cap the answer without saying so."""
+
+    def retrieve(self, study_uid: str, series_uid: str) -> None:
+        """Returns once every instance is stored."""
+
+
+@dataclass(frozen=True)
+class DimseArchive:
+    client: Client
+    incoming: Incoming
+    store: Store
+    # C-MOVE sends to our running listener, which the archive must know by its AE title.
+    use_move: bool = False
+
+    def find(self, level: str, keys: Keys) -> list[Dataset]:
+        model, matches = StudyRootQueryRetrieveInformationModelFind, []
+        with self.client.associate([build_context(model)]) as association:
+            for status, match in association.send_c_find(_identifier(level, keys), model):
+                if match is not None:
+                    matches.append(match)
+                elif not (matches and "Status" in status):
+                    # A failure after some matches is how some archives say that they stopped at their cap.
+                    self.client.check(status)
+        return matches
+
+    def retrieve(self, study_uid: str, series_uid: str) -> None:
+        identifier = _identifier("SERIES", {"StudyInstanceUID": study_uid, "SeriesInstanceUID": series_uid})
+        *_, (status, _) = self._move(identifier) if self.use_move else self._get(identifier)
+        if status.get("Status") == MOVE_DESTINATION_UNKNOWN:
+            raise PeerError(f"{self.client.peer} does not know {self.client.ae_title} as a destination for C-MOVE.")
+        self.client.check(status)
+        if failed := count(status, "NumberOfFailedSuboperations"):
+            raise PeerError(f"{self.client.peer} could not send {failed} instances of a series.")
+
+    def _move(self, identifier: Dataset) -> Iterator[Any]:
+        model = StudyRootQueryRetrieveInformationModelMove
+        with self.client.associate([build_context(model)]) as association:
+            yield from association.send_c_move(identifier, self.client.ae_title, model)
+
+    def _get(self, identifier: Dataset) -> Iterator[Any]:
+        model = StudyRootQueryRetrieveInformationModelGet
+        # One context for each syntax, so that the archive can send what it holds without converting it.
+        contexts = [build_context(sop_class, syntax) for sop_class in IMAGE_CLASSES for syntax in TRANSFER_SYNTAXES]
+        roles = [build_role(sop_class, scp_role=True) for sop_class in IMAGE_CLASSES]
+        handlers = [(evt.EVT_C_STORE, handle_store, [self.store])]
+        with self.client.associate(
+            [build_context(model), *contexts], handlers, roles=roles, incoming=self.incoming
+        ) as association:
+            if not any(context.abstract_syntax == model for context in association.accepted_contexts):
+                raise PeerError(f"{self.client.peer} does not offer C-GET. Use --move.")
+            yield from association.send_c_get(identifier, model)
+
+
+@dataclass(frozen=True)
+class WebArchive:
+    client: WebClient
+    incoming: Incoming
+    store: Store
+
+    def find(self, level: str, keys: Keys) -> list[Dataset]:
+        path = {"STUDY": "studies", "SERIES": "series", "IMAGE": "instances"}[level]
+        parameters: dict[str, str | int] = {key: wanted for key, wanted in keys.items() if wanted}
+        parameters["includefield"] = ",".join(key for key, wanted in keys.items() if not wanted)
+        matches: dict[str, Dataset] = {}
+        while True:
+            page = self.client.search(path, parameters | {"limit": PAGE_SIZE, "offset": len(matches)})
+            fresh = {uid: match for match in page if (uid := text(match, UID_OF_LEVEL[level])) not in matches}
+            if not fresh:
+                return list(matches.values())
+            matches |= fresh
+
+    def retrieve(self, study_uid: str, series_uid: str) -> None:
+        url = f"{self.client.url}/studies/{quote(study_uid, safe='')}/series/{quote(series_uid, safe='')}"
+        headers = {"Accept": 'multipart/related; type="application/dicom"; transfer-syntax=*'}
+        with (
+            self.client.session() as session,
+            session.get(url, headers=headers, stream=True, timeout=self.client.timeout_s) as answer,
+        ):
+            answer.raise_for_status()
+            receiver = PartReceiver(
+                answer.headers.get("Content-Type", ""),
+                self.incoming,
+                lambda part: self.store(part.finish(), "DICOMweb"),
+            )
+            with closing(receiver):
+                for chunk in answer.iter_content(CHUNK_BYTES):
+                    receiver.write(chunk)
+                receiver.check_ended()
+
+
+def _identifier(level: str, keys: Keys) -> Dataset:
+    identifier = Dataset()
+    identifier.QueryRetrieveLevel = level
+    if not all(wanted.isascii() for wanted in keys.values()):
+        identifier.SpecificCharacterSet = "ISO_IR 192"
+    for keyword, wanted in keys.items():
+        setattr(identifier, keyword, wanted)
+    return identifier

@@ -1,0 +1,66 @@
+"""What a compressed frame says about itself before it is decoded."""
+
+import struct
+from typing import NamedTuple
+
+JPEG_FRAME_MARKERS = {0xC0, 0xC1, 0xC2, 0xC3, 0xF7}
+JPEG_LOSSLESS_MARKERS = {0xC3, 0xF7}
+JFIF, ADOBE, START_OF_SCAN = 0xE0, 0xEE, 0xDA
+XL_RATIOS = {1: (1, 1), 2: (12, 10), 3: (4, 3), 4: (3, 2), 5: (16, 9), 6: (5, 4), 7: (2, 1)}
+
+
+class Codestream(NamedTuple):
+    width_px: int
+    height_px: int
+    # Whether the decoder's raw output is YCbCr, if the codestream gives a hint.
+    ycbcr: bool | None = None
+    # The hint follows from how the data is coded, and is not just a label.
+    certain: bool = False
+
+
+def inspect_jpeg(data: bytes) -> Codestream:
+    """Also reads JPEG-LS, which shares the markers."""
+    at, segments = 2, {}
+    while (marker := data[at + 1]) != START_OF_SCAN:
+        length = -1 if marker == 0xFF else int.from_bytes(data[at + 2 : at + 4])
+        segments[marker] = data[at + 4 : at + 2 + length]
+        at += 2 + length
+    (kind,) = JPEG_FRAME_MARKERS & segments.keys()
+    height, width = struct.unpack_from(">HH", segments[kind], 1)
+    names, sampling = segments[kind][6::3], segments[kind][7::3]
+    if names == b"RGB":
+        return Codestream(width, height, ycbcr=False, certain=True)
+    if len(set(sampling)) > 1:
+        return Codestream(width, height, ycbcr=True, certain=True)
+    if segments.get(ADOBE, b"").startswith(b"Adobe") and segments[ADOBE][11:12] in (b"\0", b"\1"):
+        return Codestream(width, height, ycbcr=segments[ADOBE][11] == 1)
+    is_jfif = segments.get(JFIF, b"").startswith(b"JFIF") and kind not in JPEG_LOSSLESS_MARKERS
+    return Codestream(width, height, ycbcr=True if is_jfif else None)
+
+
+def inspect_jpeg_2000(data: bytes) -> Codestream:
+    start = data.index(b"\xff\x4f\xff\x51")
+    right, bottom, left, top = struct.unpack_from(">IIII", data, start + 8)
+    at = start + 2
+    while data[at : at + 2] != b"\xff\x52":
+        at += 2 + struct.unpack_from(">H", data, at + 2)[0]
+    # The decoder undoes the multi-component transform itself, and converts subsampled components.
+    gives_rgb = bool(data[at + 8]) or data[start + 43] != data[start + 46]
+    return Codestream(right - left, bottom - top, ycbcr=False if gives_rgb else None, certain=gives_rgb)
+
+
+def inspect_jpeg_xl(data: bytes) -> Codestream:
+    start = data.index(b"\xff\x0a") + 2
+    bits = int.from_bytes(data[start : start + 12], "little")
+
+    def take(count: int) -> int:
+        nonlocal bits
+        bits, taken = divmod(bits, 1 << count)
+        return taken
+
+    def side_px() -> int:
+        return 8 * (take(5) + 1) if in_eighths else take((9, 13, 18, 30)[take(2)]) + 1
+
+    in_eighths = take(1)
+    height, ratio = side_px(), XL_RATIOS.get(take(3))
+    return Codestream(height * ratio[0] // ratio[1] if ratio else side_px(), height, ycbcr=False, certain=True)

@@ -1,0 +1,114 @@
+"""Everything that reaches into pynetdicom: streaming to our own files, timeouts and flow control."""
+
+import socket
+import ssl
+import tempfile
+import threading
+import time
+from collections import defaultdict
+from typing import Any
+
+from pynetdicom import AE, Association, _config, dimse_messages, evt
+from pynetdicom.transport import ThreadedAssociationServer
+
+from dicom_io.incoming import Incoming, Transfer
+
+# Doubles throughput over the default. Larger buffers make glibc map fresh memory for each.
+PDU_BYTES = 128 * 1024 - 64
+# Some senders ignore the advertised maximum, so only an absurd length is refused.
+MAX_PDU_BYTES = 64 * 2**20
+MAX_QUEUED_PDUS = 256
+
+_config.LOG_HANDLER_LEVEL = "none"
+_config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
+_config.STORE_RECV_CHUNKED_DATASET = _config.STORE_SEND_CHUNKED_DATASET = True
+
+
+class Entity(AE):
+    """An application entity that streams what it receives into `incoming`."""
+
+    def __init__(self, ae_title: str, timeout_s: float, incoming: Incoming | None = None) -> None:
+        super().__init__(ae_title)
+        self.incoming = incoming
+        self.maximum_pdu_size = PDU_BYTES
+        self.network_timeout = self.dimse_timeout = timeout_s
+        self.acse_timeout = min(timeout_s, 60)
+        self.connection_timeout = min(timeout_s, 15)
+        self.transfers: dict[Association, dict[str, Transfer]] = defaultdict(dict)
+        self.handlers: list[Any] = [(evt.EVT_CONN_OPEN, self._tune), (evt.EVT_CONN_CLOSE, self._clean_up)]
+
+    def take_transfer(self, event: evt.Event) -> Transfer:
+        return self.transfers[event.assoc].pop(str(event.dataset_path))
+
+    def _clean_up(self, event: evt.Event) -> None:
+        for transfer in list(self.transfers.pop(event.assoc, {}).values()):
+            transfer.discard()
+
+    def _tune(self, event: evt.Event) -> None:
+        dul: Any = event.assoc.dul
+        connection, send_pdu = dul.socket.socket, dul.send_pdu
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.settimeout(self.network_timeout)
+
+        def receive(byte_count: int) -> bytearray:
+            if byte_count > MAX_PDU_BYTES:
+                raise OSError("PDU too large")
+            data, filled = bytearray(byte_count), 0
+            view = memoryview(data)
+            while filled < byte_count and (received := connection.recv_into(view[filled:])):
+                filled += received
+            return data if filled == byte_count else data[:filled]
+
+        def send_when_drained(primitive: Any) -> None:
+            while dul.to_provider_queue.qsize() > MAX_QUEUED_PDUS:
+                if not dul.is_alive():
+                    return
+                time.sleep(0.001)
+            send_pdu(primitive)
+
+        dul.socket.recv, dul.send_pdu = receive, send_when_drained
+
+
+class Server(ThreadedAssociationServer):
+    """Shakes hands in the connection's own thread, where a silent peer blocks nobody else."""
+
+    tls: ssl.SSLContext | None = None
+    request_queue_size = 128
+    daemon_threads = True
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        if self.tls:
+            request.settimeout(self.ae.acse_timeout)
+            try:
+                request = self.tls.wrap_socket(request, server_side=True)
+            except OSError:
+                return
+        super().finish_request(request, client_address)
+
+    def service_actions(self) -> None:
+        """The base class collects garbage here, which stalls every transfer."""
+
+
+class _TransferFile:
+    """The part of a named temporary file that pynetdicom uses."""
+
+    def __init__(self, transfer: Transfer) -> None:
+        self.name, self.write, self.file = str(transfer.path), transfer.write, self
+
+    def flush(self) -> None:
+        """`Transfer.finish` flushes once, at the end."""
+
+    def close(self) -> None:
+        """The handler has finished or discarded the transfer by now."""
+
+
+def _open_dataset_file(**options: Any) -> Any:
+    association = getattr(threading.current_thread(), "assoc", None)
+    if association is None or not isinstance(association.ae, Entity) or association.ae.incoming is None:
+        return tempfile.NamedTemporaryFile(**options)
+    transfer = association.ae.incoming.open()
+    association.ae.transfers[association][str(transfer.path)] = transfer
+    return _TransferFile(transfer)
+
+
+vars(dimse_messages)["NamedTemporaryFile"] = _open_dataset_file

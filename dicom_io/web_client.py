@@ -1,0 +1,57 @@
+"""DICOMweb as a client: storing reports, and finding and fetching studies."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import requests
+from dicomweb_client import DICOMwebClient
+from pydicom import Dataset
+
+from dicom_io.header import count, text, values
+from dicom_io.sender import PeerError, RefusedError, check_status
+
+# These say that this object is unwelcome. A wrong token or URL is mended by an operator, so it is waited out.
+REFUSING_HTTP_STATUSES = {400, 409, 413, 415}
+
+
+@dataclass(frozen=True)
+class WebClient:
+    url: str
+    token: str | None = None
+    timeout_s: float = 300
+
+    @contextmanager
+    def session(self) -> Iterator[requests.Session]:
+        with requests.Session() as session:
+            session.headers.update({"Authorization": f"Bearer {self.token}"} if self.token else {})
+            try:
+                yield session
+            except requests.HTTPError as error:
+                status = error.response.status_code if error.response is not None else 0
+                kind = RefusedError if status in REFUSING_HTTP_STATUSES else PeerError
+                raise kind(f"The DICOMweb server answered with HTTP {status}.") from error
+            except (requests.RequestException, ValueError) as error:
+                raise PeerError(f"The DICOMweb server gave no usable answer ({type(error).__name__}).") from error
+
+    def echo(self) -> None:
+        self.search("studies", {"limit": 1})
+
+    def search(self, path: str, parameters: dict[str, str | int]) -> list[Dataset]:
+        with self.session() as session:
+            headers = {"Accept": "application/dicom+json"}
+            answer = session.get(f"{self.url}/{path}", params=parameters, headers=headers, timeout=self.timeout_s)
+            answer.raise_for_status()
+            return [Dataset.from_json(match) for match in answer.json()] if answer.content else []
+
+    def store(self, dataset: Dataset) -> None:
+        """Some servers answer 200 or 202 and name the failure only in the body."""
+        with self.session() as session:
+            client = DICOMwebClient(self.url, session=session, timeout=self.timeout_s)
+            client.set_http_retry_params(retry=False)
+            answer = client.store_instances([dataset])
+        for failure in values(answer, "FailedSOPSequence"):
+            check_status(count(failure, "FailureReason", 0xC000), "The DICOMweb server")
+        stored = {text(entry, "ReferencedSOPInstanceUID") for entry in values(answer, "ReferencedSOPSequence")}
+        if stored and dataset.SOPInstanceUID not in stored:
+            raise PeerError("The DICOMweb server did not confirm that it stored the object.")
