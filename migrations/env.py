@@ -1,0 +1,8 @@
+"""Runs on the connection that `histogate db upgrade` hands over."""
+
+from alembic import context
+
+from worker.db.tables import metadata
+
+context.configure(connection=context.config.attributes["connection"], target_metadata=metadata)
+context.run_migrations()

@@ -1,0 +1,133 @@
+"""The demo: the real service and a small archive, in a temporary folder."""
+
+import socket
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from pydicom import uid
+
+from dicom_io.incoming import Incoming
+from dicom_io.listener import Listener
+from dicom_io.peers import Peer
+from dicom_io.sender import Client
+from dicom_io.writer import Subject, write_slide
+from pipeline.card import PRESETS, Description
+from pipeline.encoders.runtime import Runtime
+from pipeline.errors import HistogateError
+from pipeline.synthetic import synthetic_slide, write_training_set
+from pipeline.training.manifest import read_manifest
+from pipeline.training.train import Training
+from worker.cli.monitor import print_results
+from worker.cli.options import err, out, settings_from, track
+from worker.cli.sending import send_paths
+from worker.cli.service import announce_console
+from worker.config.settings import Settings
+from worker.db.overview import queue_state
+from worker.db.queries import Filters, find_all
+from worker.db.tables import Status
+from worker.inputs import open_one
+from worker.parts import CONSOLE, LISTENER
+from worker.site import Site
+from worker.spool import private_folder
+from worker.supervisor import Supervisor, stop_on_sigterm, worker_parts
+
+SYNTHETIC = (
+    "These slides are synthetic drawings, and the model was trained on such drawings. It knows nothing of real tissue."
+)
+LOOPBACK, ARCHIVE = "127.0.0.1", "DEMO_ARCHIVE"
+
+
+def train_synthetic_model(folder: Path) -> Path:
+    """On texture features, so that the demo needs no download."""
+    recipe = PRESETS["default"].model_copy(update={"encoder": "pftas", "pca": 20})
+    description = Description(
+        name="synthetic", stain=None, training_data="Synthetic drawings.", terms="Apache-2.0", caveats=(SYNTHETIC,)
+    )
+    rows = read_manifest(write_training_set(folder / "fields"))
+    Training(recipe, description, open_one, Runtime("cpu"), track=track).run(rows, folder / "model")
+    return folder / "model"
+
+
+def run_demo(paths: list[Path], model: Path | None, mpp: float | None, *, once: bool) -> None:
+    stop_on_sigterm()
+    with tempfile.TemporaryDirectory(prefix="histogate-demo-") as name:
+        folder, is_synthetic = Path(name), not paths
+        if is_synthetic:
+            err.print(SYNTHETIC)
+            model, paths = model or train_synthetic_model(folder), [_draw_slides(folder / "slides")]
+        reports = private_folder(folder / "archive")
+        classes = [uid.Comprehensive3DSRStorage, uid.SegmentationStorage]
+        archive = Listener(
+            ARCHIVE,
+            Incoming(private_folder(folder / "incoming"), 0),
+            lambda path, _: _keep(path, reports),
+            sop_classes=classes,
+        )
+        # Built without the environment: the demo must never touch a real database or archive.
+        own = settings_from(None)
+        settings = Settings.model_construct(
+            data_dir=folder / "data",
+            dicom_port=_free_port(),
+            http_port=_free_port(),
+            send_to=[f"{ARCHIVE}@{LOOPBACK}:{archive.start(LOOPBACK, 0)}"],
+            model=model and model.absolute(),
+            weights_dir=own.weights_dir,
+            quiet_period_s=3,
+            min_free_gb=0.1,
+        )
+        site = Site.create(settings)
+        try:
+            with Supervisor(site, [LISTENER, *worker_parts(site), *([] if once else [CONSOLE])]):
+                refused = send_paths(
+                    paths,
+                    Client(Peer(settings.ae_title, LOOPBACK, settings.dicom_port), "DEMO_SCANNER"),
+                    mpp,
+                    Subject(),
+                )
+                _wait_until_idle(site)
+                records = list(find_all(site.database, Filters()))
+                print_results(records)
+                out.print(
+                    f"The archive received {len(list(reports.iterdir()))} reports and heat maps."
+                    + (f" {SYNTHETIC}" if is_synthetic else "")
+                )
+                if not once:
+                    announce_console(site)
+                    err.print(
+                        f"It also takes images at {settings.ae_title}@{LOOPBACK}:{settings.dicom_port}. Ctrl-C stops it and deletes all."
+                    )
+                    with suppress(KeyboardInterrupt):
+                        threading.Event().wait()
+        finally:
+            archive.stop()
+    if not records or any(record["status"] == Status.FAILED for record in records):
+        raise HistogateError(f"Some images failed, and {refused} were not sent. The lines above say why.")
+
+
+def _keep(path: Path, folder: Path) -> None:
+    path.rename(folder / path.name)
+
+
+def _draw_slides(folder: Path) -> Path:
+    for seed, kind in enumerate(track(["NORMAL", "LESION"], 2, "Drawing slides")):
+        subject = Subject(f"SYNTHETIC-{kind}", f"Synthetic^{kind.title()}", f"DEMO-{seed + 1}", f"DEMO-{seed + 1}-A")
+        write_slide(synthetic_slide(seed, lesion=kind == "LESION"), subject, folder / kind)
+    return folder
+
+
+def _free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def _wait_until_idle(site: Site) -> None:
+    while True:
+        with site.database.read() as connection:
+            state = queue_state(connection, site.settings)
+        unfinished = (state["counts"][status] for status in (Status.RECEIVING, Status.QUEUED, Status.RUNNING))
+        if not any(unfinished) and not any(destination["pending"] for destination in state["destinations"]):
+            return
+        time.sleep(0.2)

@@ -1,0 +1,133 @@
+"""Commands that show the queue and the results."""
+
+import sys
+import time
+from collections.abc import Iterable
+from itertools import islice
+from typing import Annotated, Any
+
+import typer
+from rich.console import Group
+
+from worker.cli.options import AsJson, Config, DataDir, actor, err, open_site, out, table
+from worker.formats import csv_lines, duration, json_line
+
+app = typer.Typer()
+
+TABLE_ROWS = 200
+WATCH_INTERVAL_S = 1
+
+
+def _filter(words: str, metavar: str = "TEXT") -> Any:
+    return typer.Option(help=words, metavar=metavar)
+
+
+@app.command()
+def status(
+    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date.")] = False,
+    as_json: AsJson = False,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Show the queue, the workers, the destinations and what failed."""
+    from worker.db.overview import queue_state
+
+    site = open_site(config, data_dir)
+    while True:
+        with site.database.read() as connection:
+            state = queue_state(connection, site.settings)
+        if as_json:
+            print(json_line(state), end="", flush=True)
+        else:
+            with out:
+                if watch:
+                    out.clear()
+                out.print(_describe(state))
+        if not watch:
+            return
+        time.sleep(WATCH_INTERVAL_S)
+
+
+@app.command()
+def results(
+    context: typer.Context,
+    as_json: AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV for a spreadsheet.")] = False,
+    patient: Annotated[str | None, _filter("Patient ID.")] = None,
+    accession: Annotated[str | None, _filter("Accession number.")] = None,
+    barcode: Annotated[str | None, _filter("Container identifier of the glass slide.")] = None,
+    since: Annotated[str | None, _filter("Received on or after.", "YYYY-MM-DD")] = None,
+    until: Annotated[str | None, _filter("Received on or before.", "YYYY-MM-DD")] = None,
+    status: Annotated[str | None, _filter("receiving, queued, running, analyzed, skipped or failed.")] = None,
+    verdict: Annotated[str | None, _filter("malignant, benign or indeterminate.")] = None,
+    anomalous: Annotated[bool | None, typer.Option("--anomalous/--not-anomalous", help="By the anomaly check.")] = None,
+    min_score: Annotated[str | None, _filter("Lowest malignancy, from 0 to 1.", "X")] = None,
+    sender: Annotated[str | None, _filter("AE title or token name.")] = None,
+    model: Annotated[str | None, _filter("A bundle's name, or name@hash.")] = None,
+    order: Annotated[str | None, _filter("suspicion (the default), newest or oldest.")] = None,
+    limit: Annotated[int | None, typer.Option(help=f"At most so many. The table stops at {TABLE_ROWS}.", min=1)] = None,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """List results, most suspicious first."""
+    from worker.db.history import record_event
+    from worker.db.queries import Filters, find_all, parse_filters
+
+    if as_json and as_csv:
+        raise typer.BadParameter("choose --json or --csv")
+    filters = parse_filters(**{name: context.params[name] for name in Filters.model_fields})
+    site = open_site(config, data_dir)
+    records = islice(find_all(site.database, filters), limit)
+    if as_json or as_csv:
+        with site.database.write() as connection:
+            record_event(connection, "export", detail=filters.summary, actor=actor())
+        sys.stdout.writelines(map(json_line, records) if as_json else csv_lines(records))
+        return
+    print_results(list(islice(records, limit or TABLE_ROWS)))
+    if next(records, None):
+        err.print("There are more. Use --limit, --csv or --json.")
+
+
+def print_results(records: list[dict[str, Any]]) -> None:
+    def row(record: dict[str, Any]) -> Iterable[object]:
+        yield from (record["id"], record["patient_id"], record["accession"], record["verdict"] or record["status"])
+        yield record["malignancy"] if record["familiar"] else None
+        yield {True: "yes", False: "no", None: None}[record["anomalous"]]
+        yield from (record["delivery"], record["reason"])
+
+    columns = ["id", "patient", "accession", "finding", "malignancy", "anomalous", "delivery", "reason"]
+    out.print(table(columns, map(row, records)) if records else "No results.")
+
+
+def _describe(state: dict[str, Any]) -> Group:
+    parts: list[Any] = ["  ".join(f"{name} {count}" for name, count in state["counts"].items())]
+    if state["oldest_job_s"] is not None:
+        parts.append(f"The oldest job has waited {duration(state['oldest_job_s'])}.")
+    if state["paused"]:
+        parts.append("Analysis is paused. `histogate resume` starts it again.")
+    if not any(worker["task"] == "analysis" for worker in state["workers"]):
+        parts.append("No analysis worker is running.")
+    if state["disk_free_gb"] is not None:
+        parts.append(
+            f"{state['disk_free_gb']:.0f} GB free."
+            + (" That is too little: images are refused." if state["disk_is_low"] else "")
+        )
+    sections = {
+        "workers": ["task", "name", "device", "heartbeat_s"],
+        "destinations": ["name", "pending", "awaiting_release", "refused", "to_remove", "last_error"],
+        "running": ["slide_id", "progress", "attempts", "worker"],
+        "receiving": ["id", "reason"],
+        "failed": ["id", "reason"],
+        "troubled_deliveries": ["slide_id", "destination", "artifact", "status", "reason"],
+    }
+    for key, columns in sections.items():
+        if state[key]:
+            parts += [
+                "",
+                table(
+                    columns,
+                    ([entry[column] for column in columns] for entry in state[key]),
+                    key.replace("_", " ").capitalize(),
+                ),
+            ]
+    return Group(*parts)

@@ -1,0 +1,103 @@
+"""Commands that run the service."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from worker.cli.options import Config, DataDir, Device, ModelDir, Mpp, err, settings_from
+
+if TYPE_CHECKING:
+    from worker.site import Site
+
+app = typer.Typer()
+
+DicomPort = Annotated[int | None, typer.Option(help="The listener's port; 11112 by default.", metavar="N")]
+HttpPort = Annotated[int | None, typer.Option(help="The console's port; 8080 by default.", metavar="N")]
+SendTo = Annotated[
+    list[str] | None, typer.Option(help="An archive for the reports. May be repeated.", metavar="AET@HOST:PORT")
+]
+
+
+@app.command()
+def demo(
+    paths: Annotated[list[Path] | None, typer.Argument(help="Your own images; else synthetic slides.")] = None,
+    once: Annotated[bool, typer.Option("--once", help="Exit after showing the results.")] = False,
+    model: ModelDir = None,
+    mpp: Mpp = None,
+) -> None:
+    """Run the real service with a small local archive, feed it slides, and show the results."""
+    from worker.cli.demo import run_demo
+
+    run_demo(paths or [], model, mpp, once=once)
+
+
+@app.command()
+def serve(
+    config: Config = None,
+    data_dir: DataDir = None,
+    dicom_port: DicomPort = None,
+    http_port: HttpPort = None,
+    send_to: SendTo = None,
+    model: ModelDir = None,
+    device: Device = None,
+) -> None:
+    """Run the listener, the workers and the console on this machine."""
+    _run(
+        ["listener", "workers", "console"],
+        config,
+        data_dir=data_dir,
+        dicom_port=dicom_port,
+        http_port=http_port,
+        send_to=send_to,
+        model=model,
+        device=device,
+    )
+
+
+@app.command()
+def listen(config: Config = None, data_dir: DataDir = None, dicom_port: DicomPort = None) -> None:
+    """Run only the DICOM listener."""
+    _run(["listener"], config, data_dir=data_dir, dicom_port=dicom_port)
+
+
+@app.command()
+def work(
+    config: Config = None,
+    data_dir: DataDir = None,
+    send_to: SendTo = None,
+    model: ModelDir = None,
+    device: Device = None,
+) -> None:
+    """Run one analysis worker, and a delivery worker for each destination."""
+    _run(["workers"], config, data_dir=data_dir, send_to=send_to, model=model, device=device)
+
+
+@app.command()
+def console(config: Config = None, data_dir: DataDir = None, http_port: HttpPort = None) -> None:
+    """Run only the console, the API and DICOMweb."""
+    _run(["console"], config, data_dir=data_dir, http_port=http_port)
+
+
+def announce_console(site: "Site") -> None:
+    from worker.tokens import Role, User, issue_token
+
+    secret = issue_token(site.database, User("first sign-in", Role.OPERATOR), "the service", "link")
+    err.print(f"Sign in within 15 minutes; the link works once: {site.settings.console_url}/sign-in?link={secret}")
+
+
+def _run(wanted: list[str], config: Path | None, **options: Any) -> None:
+    from worker.site import Site
+    from worker.supervisor import run_until_stopped, worker_parts
+
+    site = Site.create(settings_from(config, **options))
+    names = [name for part in wanted for name in (worker_parts(site) if part == "workers" else [part])]
+
+    def on_ready() -> None:
+        if "workers" in wanted and not site.settings.archives:
+            err.print("No archive is set, so reports are only stored. Add one with --send-to.")
+        if "console" in wanted:
+            announce_console(site)
+        err.print(f"Ready, with data in {site.settings.data_dir}. Ctrl-C stops it.")
+
+    run_until_stopped(site, names, on_ready)

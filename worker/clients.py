@@ -1,0 +1,28 @@
+"""The client for a destination, as the settings describe it."""
+
+from pydantic import ValidationError
+
+from dicom_io.peers import Peer
+from dicom_io.sender import Client
+from dicom_io.web_client import WebClient
+from worker.config.sections import Destination
+from worker.config.settings import SettingError, Settings
+
+
+def client_for(settings: Settings, destination: Destination) -> Client | WebClient:
+    if destination.is_web:
+        return WebClient(destination.address, destination.token, settings.network_timeout_s)
+    tls = settings.dicom_tls.context(server=False) if destination.tls and settings.dicom_tls else None
+    return Client(Peer.parse(destination.address), settings.ae_title, settings.network_timeout_s, tls)
+
+
+def named_destination(settings: Settings, address: str, *, tls: bool = False, token: str | None = None) -> Destination:
+    """A destination from the settings by its name, or else the address itself."""
+    if known := next((archive for archive in settings.archives if archive.name == address), None):
+        return known
+    if tls and not settings.dicom_tls:
+        raise SettingError("--tls needs the [dicom_tls] table in the settings.")
+    try:
+        return Destination(name="command line", address=address, tls=tls, token=token)
+    except ValidationError as error:
+        raise SettingError(error.errors()[0]["msg"].removeprefix("Value error, ") + ".") from None

@@ -1,0 +1,134 @@
+"""The nested tables of the settings file."""
+
+import re
+import ssl
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, field_validator, model_validator
+
+from dicom_io.peers import AllowedSender, Peer
+from pipeline.errors import HistogateError
+
+
+def _checked_peer(address: str) -> str:
+    return str(Peer.parse(address))
+
+
+def _checked_sender(entry: str) -> str:
+    AllowedSender.parse(entry)
+    return entry
+
+
+def _checked_url(url: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/]+\S*", url):
+        raise ValueError("it must start with http:// or https://")
+    return url
+
+
+def _checked_address(address: str) -> str:
+    return _checked_url(address).rstrip("/") if "://" in address else _checked_peer(address)
+
+
+LocalPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Url = Annotated[str, AfterValidator(_checked_url)]
+Address = Annotated[str, AfterValidator(_checked_address)]
+SenderEntry = Annotated[str, AfterValidator(_checked_sender)]
+Output = Literal["report", "heat_map"]
+WEBHOOK = "webhook"
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Tls(Section):
+    certificate: LocalPath
+    private_key: LocalPath
+    # With it, a server requires client certificates that this authority signed.
+    authority: LocalPath | None = None
+
+    def context(self, *, server: bool) -> ssl.SSLContext:
+        purpose = ssl.Purpose.CLIENT_AUTH if server else ssl.Purpose.SERVER_AUTH
+        try:
+            context = ssl.create_default_context(purpose, cafile=self.authority)
+            context.load_cert_chain(self.certificate, self.private_key)
+        except OSError as error:
+            raise HistogateError(f"Cannot load the TLS files beside {self.certificate}: {error.strerror}.") from error
+        if self.authority:
+            context.verify_mode = ssl.CERT_REQUIRED
+        return context
+
+
+class Destination(Section):
+    name: str = Field(pattern=r"^[\w.@: -]{1,100}$")
+    address: Address
+    token: str | None = Field(None, repr=False)
+    tls: bool = False
+    commitment: bool = False
+    needs_release: bool = False
+    verdicts: list[Literal["malignant", "benign", "indeterminate"]] = ["malignant", "benign", "indeterminate"]
+    outputs: list[Output] = ["report", "heat_map"]
+
+    @property
+    def is_web(self) -> bool:
+        return "://" in self.address
+
+    @model_validator(mode="after")
+    def _options_fit_the_protocol(self) -> Self:
+        if self.name == WEBHOOK:
+            raise ValueError(f"the name {WEBHOOK!r} is reserved")
+        if self.is_web and (self.commitment or self.tls):
+            raise ValueError("`commitment` and `tls` need an AET@HOST:PORT address")
+        if self.token and not self.is_web:
+            raise ValueError("`token` needs a DICOMweb address")
+        return self
+
+
+class Webhook(Section):
+    url: Url
+    secret: str = Field(min_length=16, repr=False)
+
+
+class Match(Section):
+    """Each value is a pattern with * and ?, compared without regard to letter case."""
+
+    sender: str | None = None
+    sop_class: str | None = None
+    body_part: str | None = None
+    specimen: str | None = None
+    stain: str | None = None
+    header: dict[str, str] = {}
+
+    @field_validator("header")
+    @classmethod
+    def _keywords_exist(cls, header: dict[str, str]) -> dict[str, str]:
+        if header:
+            # Importing pydicom takes longer than `histogate status` does.
+            from pydicom.datadict import tag_for_keyword
+
+            for keyword in header:
+                if tag_for_keyword(keyword) is None and not re.fullmatch("[0-9A-Fa-f]{8}", keyword):
+                    raise ValueError(f"{keyword!r} is neither a DICOM keyword nor a tag of eight hex digits")
+        return header
+
+
+class Rule(Section):
+    name: str
+    match: Match = Match()
+    skip: bool = False
+    model: LocalPath | None = None
+    shadow_model: LocalPath | None = None
+    priority: Literal["normal", "urgent"] = "normal"
+    destinations: list[str] | None = None
+    outputs: list[Output] = ["report", "heat_map"]
+    mpp: PositiveFloat | None = None
+
+
+class CustomEncoder(Section):
+    path: LocalPath
+    input_px: int = Field(ge=16, le=1024)
+    mpp: PositiveFloat
+    layout: Literal["NCHW", "NHWC"] = "NCHW"
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.229, 0.224, 0.225)

@@ -1,0 +1,51 @@
+"""What the slide page shows beyond the record."""
+
+from typing import Any
+
+from sqlalchemy import Connection, Select, select
+
+from worker.db.history import NotFoundError
+from worker.db.queries import Record, load_record
+from worker.db.tables import artifacts, deliveries, events, results, review_fields, slides
+
+READING_EVENTS = ("view", "download")
+
+
+def load_details(connection: Connection, slide_id: int) -> Record:
+    def rows(query: Select[*tuple[Any, ...]]) -> list[Record]:
+        return [dict(row) for row in connection.execute(query).mappings()]
+
+    record = load_record(connection, slide_id)
+    result_id = record["result_id"]
+    own_results = results.c.slide_id == slide_id
+    history = select(*events.c["at", "kind", "actor", "detail"]).where(
+        events.c.slide_id == slide_id, events.c.kind.not_in(READING_EVENTS)
+    )
+    sent = select(*deliveries.c["result_id", "destination", "artifact", "status", "reason", "attempts"]).join(results)
+    return {
+        **record,
+        **rows(
+            select(*slides.c["held_against_id", "purged_at", "incomplete", "set_aside"]).where(slides.c.id == slide_id)
+        )[0],
+        "contested_by": list(connection.scalars(select(slides.c.id).where(slides.c.held_against_id == slide_id))),
+        "files": list(connection.scalars(select(artifacts.c.name).where(artifacts.c.result_id == result_id))),
+        "fields": rows(
+            select(review_fields).where(review_fields.c.result_id == result_id).order_by(review_fields.c.id)
+        ),
+        "deliveries": rows(sent.where(own_results).order_by(deliveries.c.id)),
+        "results": rows(
+            select(*results.c["id", "created_at", "model", "shadow", "verdict", "malignancy", "familiar"])
+            .where(own_results)
+            .order_by(results.c.id)
+        ),
+        "history": rows(history.order_by(events.c.id)),
+    }
+
+
+def load_file(connection: Connection, result_id: int, name: str) -> tuple[int, bytes]:
+    """The slide's id, and the file's content."""
+    stored = select(results.c.slide_id, artifacts.c.content).join_from(artifacts, results)
+    found = connection.execute(stored.where(results.c.id == result_id, artifacts.c.name == name)).first()
+    if found is None:
+        raise NotFoundError(f"Result {result_id} has no such file.")
+    return found.slide_id, found.content

@@ -1,0 +1,127 @@
+"""The state of the queue, for `status`, the console and the metrics."""
+
+import shutil
+from collections import defaultdict
+from datetime import datetime, timedelta
+from statistics import median
+from typing import Any
+
+from sqlalchemy import Connection, Select, func, select
+
+from worker.config.settings import Settings
+from worker.db.tables import ACTIVE, DeliveryStatus, Status, deliveries, flags, jobs, now, results, slides, workers
+
+PAUSED = "paused"
+LIVE_WITHIN = timedelta(seconds=30)
+SHOWN = 20
+BIN, BIN_COUNT = timedelta(minutes=5), 24
+TROUBLED = (DeliveryStatus.REFUSED, DeliveryStatus.TO_REMOVE)
+
+
+def is_paused(connection: Connection) -> bool:
+    return connection.scalar(select(flags.c.id).where(flags.c.name == PAUSED)) is not None
+
+
+def queue_state(connection: Connection, settings: Settings) -> dict[str, Any]:
+    """Holds no patient data."""
+
+    def rows(query: Select[*tuple[Any, ...]]) -> list[dict[str, Any]]:
+        return [dict(row) for row in connection.execute(query).mappings()]
+
+    def slides_in(status: Status) -> list[dict[str, Any]]:
+        return rows(
+            select(*slides.c["id", "reason", "held_against_id"])
+            .where(slides.c.status == status)
+            .order_by(slides.c.suspicion.desc(), slides.c.id.desc())
+            .limit(SHOWN)
+        )
+
+    def jobs_in(status: Status) -> list[dict[str, Any]]:
+        shown = select(*jobs.c["slide_id", "priority", "progress", "attempts", "reason", "worker", "shadow"])
+        return rows(shown.where(jobs.c.status == status).order_by(jobs.c.priority.desc(), jobs.c.id).limit(SHOWN))
+
+    oldest = connection.scalar(select(func.min(jobs.c.created_at)).where(jobs.c.status.in_(ACTIVE), ~jobs.c.shadow))
+    live = rows(
+        select(*workers.c["name", "task", "device", "heartbeat_at"])
+        .where(workers.c.heartbeat_at > now() - LIVE_WITHIN)
+        .order_by(workers.c.task)
+    )
+    troubled = select(results.c.slide_id, *deliveries.c["destination", "artifact", "status", "reason"]).join_from(
+        deliveries, results
+    )
+    disk = shutil.disk_usage(settings.data_dir) if settings.data_dir.exists() else None
+    return {
+        "paused": is_paused(connection),
+        "counts": _counts(connection),
+        "oldest_job_s": _age_s(oldest) if oldest else None,
+        "running": jobs_in(Status.RUNNING),
+        "queued": jobs_in(Status.QUEUED),
+        "receiving": slides_in(Status.RECEIVING),
+        "failed": slides_in(Status.FAILED),
+        "workers": [worker | {"heartbeat_s": _age_s(worker["heartbeat_at"])} for worker in live],
+        "destinations": _destinations(connection, settings),
+        "troubled_deliveries": rows(troubled.where(deliveries.c.status.in_(TROUBLED)).limit(SHOWN)),
+        "disk_free_gb": disk and disk.free / 1e9,
+        "disk_is_low": bool(disk and disk.free / 1e9 <= settings.min_free_gb),
+    }
+
+
+def recent_work(connection: Connection) -> list[dict[str, Any]]:
+    """For each five minutes of the last two hours: jobs finished, and their median time from queue to result."""
+    start, latencies_s = now() - BIN * BIN_COUNT, defaultdict(list)
+    for job in connection.execute(
+        select(*jobs.c["status", "created_at", "finished_at"]).where(jobs.c.finished_at > start)
+    ):
+        if job.status == Status.ANALYZED:
+            latencies_s[min((job.finished_at - start) // BIN, BIN_COUNT - 1)].append(
+                (job.finished_at - job.created_at).total_seconds()
+            )
+    return [
+        {
+            "from": start + BIN * index,
+            "analyzed": len(latencies_s[index]),
+            "latency_s": median(latencies_s[index] or [0]),
+        }
+        for index in range(BIN_COUNT)
+    ]
+
+
+def _counts(connection: Connection) -> dict[str, int]:
+    counts = {
+        status.value: connection.scalar(select(func.count()).where(slides.c.status == status)) or 0
+        for status in Status
+        if status != Status.ANALYZED
+    }
+    # Nearly all slides are analyzed, and counting all is much faster than comparing each.
+    counts[Status.ANALYZED.value] = (connection.scalar(select(func.count()).select_from(slides)) or 0) - sum(
+        counts.values()
+    )
+    return {status.value: counts[status] for status in Status}
+
+
+def _destinations(connection: Connection, settings: Settings) -> list[dict[str, Any]]:
+    columns = {"pending": ACTIVE, **{status.value: [status] for status in (DeliveryStatus.AWAITING_RELEASE, *TROUBLED)}}
+    found: dict[str, dict[str, Any]] = {}
+
+    def entry(name: str) -> dict[str, Any]:
+        return found.setdefault(
+            name, {"name": name, **dict.fromkeys(columns, 0), "oldest_pending_s": None, "last_error": None}
+        )
+
+    for name in settings.destination_names:
+        entry(name)
+    for title, statuses in columns.items():
+        grouped = select(
+            deliveries.c.destination, func.count(), func.min(deliveries.c.created_at), func.max(deliveries.c.reason)
+        )
+        for name, count, oldest, reason in connection.execute(
+            grouped.where(deliveries.c.status.in_(statuses)).group_by(deliveries.c.destination)
+        ):
+            entry(name)[title] = count
+            if title == "pending":
+                entry(name).update(oldest_pending_s=_age_s(oldest), last_error=reason)
+    return list(found.values())
+
+
+def _age_s(moment: datetime) -> float:
+    return round((now() - moment).total_seconds(), 1)

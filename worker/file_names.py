@@ -1,0 +1,4 @@
+"""The names of a result's files, in the database and under `analyze --out`."""
+
+REPORT, HEAT_MAP, GEOJSON = "report.dcm", "heatmap.dcm", "regions.geojson"
+OVERVIEW, HEAT_MAP_PICTURE, THUMBNAIL = "overview.png", "heatmap.png", "thumbnail.jpg"

@@ -1,0 +1,90 @@
+"""Turns the files and folders that a user names into slides."""
+
+import filecmp
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from dicom_io.header import Instance, describe, identity, is_dicom, read_header
+from dicom_io.reader import open_scan
+from dicom_io.scans import Scan, gather
+from pipeline.errors import HistogateError, NotAnalyzableError, UnreadableError
+from pipeline.image_files import SUFFIXES, open_image
+from pipeline.slide import Slide
+
+
+@dataclass(frozen=True)
+class Input:
+    """One whole slide or still image, or a file that is neither."""
+
+    path: Path
+    scan: Scan | None = None
+    problem: HistogateError | None = None
+
+    def open(self, mpp: float | None) -> Slide:
+        if self.problem:
+            raise self.problem
+        return open_scan(self.scan, mpp) if self.scan else open_image(self.path, mpp)
+
+
+def list_files(paths: Iterable[Path]) -> Iterator[Path]:
+    for path in paths:
+        if not path.exists():
+            raise HistogateError(f"{path} does not exist.")
+        inside = (file for file in sorted(path.rglob("*")) if file.is_file())
+        visible = [file for file in inside if not any(part.startswith(".") for part in file.relative_to(path).parts)]
+        if path.is_dir() and not visible:
+            raise HistogateError(f"{path} holds no files.")
+        yield from visible if path.is_dir() else [path]
+
+
+def find_inputs(paths: Iterable[Path]) -> list[Input]:
+    files, inputs = list(dict.fromkeys(list_files(paths))), []
+    by_patient: dict[tuple[str, str, str], list[Instance]] = {}
+    for file in files:
+        try:
+            if is_dicom(file):
+                header = read_header(file)
+                who = identity(header)
+                by_patient.setdefault((who.study_uid, who.patient_id, who.patient_name), []).append(
+                    describe(header, file)
+                )
+            elif file.suffix.lower() in SUFFIXES:
+                inputs.append(Input(file))
+            else:
+                kind = UnreadableError if file.suffix.lower() == ".dcm" else NotAnalyzableError
+                raise kind("The file is not DICOM, PNG, JPEG or TIFF.")
+        except HistogateError as error:
+            inputs.append(Input(file, problem=error))
+        except OSError as error:
+            inputs.append(Input(file, problem=UnreadableError(f"Cannot read the file: {error.strerror}.")))
+    for instances in by_patient.values():
+        for version in _versions(instances):
+            inputs += [
+                Input((scan.levels[0].first if scan.levels else scan.instances[0]).path, scan)
+                for scan in gather(version)
+            ]
+    order = {file: index for index, file in enumerate(files)}
+    return sorted(inputs, key=lambda entry: order[entry.path])
+
+
+def open_one(path: Path, mpp: float | None) -> Slide:
+    """For a manifest's row: a file, or a folder with one slide."""
+    inputs = find_inputs([path])
+    inputs = [entry for entry in inputs if not entry.problem] or inputs
+    if len(inputs) > 1:
+        raise UnreadableError(f"The folder holds {len(inputs)} images or slides, and a row is one.")
+    return inputs[0].open(mpp)
+
+
+def _versions(instances: list[Instance]) -> list[list[Instance]]:
+    """Files that share a SOP Instance UID but differ are analyzed apart, never merged."""
+    versions: list[dict[str, Instance]] = []
+    for instance in instances:
+        earlier = [version[instance.sop_instance_uid] for version in versions if instance.sop_instance_uid in version]
+        if instance.is_whole_slide and any(filecmp.cmp(instance.path, other.path, shallow=False) for other in earlier):
+            continue
+        if len(earlier) == len(versions):
+            versions.append({})
+        versions[len(earlier)][instance.sop_instance_uid] = instance
+    return [list(version.values()) for version in versions]

@@ -1,0 +1,106 @@
+"""Reviewers' labels: recording them, comparing models with them, and exporting them for training."""
+
+import csv
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, Row, case, func, select, update
+
+from pipeline.card import Label
+from pipeline.errors import HistogateError
+from worker.db.database import Database
+from worker.db.details import load_file
+from worker.db.history import NotFoundError, record_event
+from worker.db.tables import Status, now, results, review_fields, slides, studies
+
+COMPARED_SHADOW_RESULTS = 5000
+
+
+def set_label(database: Database, field_id: int, label: Label | None, actor: str) -> None:
+    with database.write() as connection:
+        slide_id = connection.scalar(
+            select(results.c.slide_id).join(review_fields).where(review_fields.c.id == field_id)
+        )
+        if slide_id is None:
+            raise NotFoundError(f"There is no field {field_id}.")
+        connection.execute(
+            update(review_fields)
+            .where(review_fields.c.id == field_id)
+            .values(label=label, labeled_by=actor, labeled_at=now())
+        )
+        record_event(connection, "label", slide_id, f"Field {field_id}: {label or 'cleared'}.", actor)
+
+
+def label_summary(connection: Connection) -> dict[str, Any]:
+    everything = _labeled(connection)
+    fields, agreements = _latest(everything), defaultdict(list)
+    for field in everything:
+        if field.malignancy is not None:
+            agreements[field.model].append((field.malignancy >= 0.5) == (field.label == Label.MALIGNANT))
+    patients = Counter(label for label, _ in {(field.label, _patient(field)) for field in fields})
+    return {
+        "classes": [
+            {"label": label, "patients": patients[label], "fields": sum(field.label == label for field in fields)}
+            for label in Label
+        ],
+        "models": [
+            {"model": model, "fields": len(own), "agreement": sum(own) / len(own)} for model, own in agreements.items()
+        ],
+        "shadows": _shadow_agreement(connection),
+    }
+
+
+def export_labels(database: Database, folder: Path, actor: str) -> int:
+    """Returns the number of fields. Patients are numbered; nothing in the export leads back to them."""
+    if folder.exists() and any(folder.iterdir()):
+        raise HistogateError(f"{folder} is not empty. Export to a new folder.")
+    with database.read() as connection:
+        if not (fields := _latest(_labeled(connection))):
+            raise HistogateError("No field is labeled yet. Label some on the console's slide pages.")
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        pseudonyms: dict[str, str] = {}
+        with (folder / "manifest.csv").open("w", newline="") as file:
+            manifest = csv.writer(file)
+            manifest.writerow(["path", "label", "patient", "mpp"])
+            for number, field in enumerate(fields, 1):
+                name = f"field-{number:05}.jpg"
+                (folder / name).write_bytes(load_file(connection, field.result_id, field.artifact)[1])
+                patient = pseudonyms.setdefault(_patient(field), f"patient-{len(pseudonyms) + 1:04}")
+                manifest.writerow([name, field.label, patient, round(field.mpp, 5)])
+    with database.write() as connection:
+        record_event(connection, "export", detail=f"{len(fields)} labeled fields.", actor=actor)
+    return len(fields)
+
+
+def _labeled(connection: Connection) -> list[Row[Any]]:
+    query = (
+        select(review_fields, results.c.model, results.c.slide_id, studies.c.patient_id, studies.c.study_uid)
+        .select_from(review_fields.join(results).join(slides).join(studies))
+        .where(review_fields.c.label.in_(list(Label)), slides.c.status != Status.SKIPPED)
+    )
+    return list(connection.execute(query.order_by(review_fields.c.labeled_at)))
+
+
+def _latest(fields: list[Row[Any]]) -> list[Row[Any]]:
+    """A field that was offered again after a new analysis counts once, with its last label."""
+    return list({(field.slide_id, field.x_px, field.y_px, field.width_px): field for field in fields}.values())
+
+
+def _patient(field: Row[Any]) -> str:
+    return str(field.patient_id or field.study_uid)
+
+
+def _shadow_agreement(connection: Connection) -> list[dict[str, Any]]:
+    recent = select(*results.c["slide_id", "model", "verdict"]).where(results.c.shadow).order_by(results.c.id.desc())
+    shadow = recent.limit(COMPARED_SHADOW_RESULTS).subquery()
+    agreement = func.avg(case((shadow.c.verdict == slides.c.verdict, 1.0), else_=0.0))
+    query = (
+        select(shadow.c.model, func.count(), agreement)
+        .join(slides, slides.c.id == shadow.c.slide_id)
+        .where(slides.c.verdict.is_not(None))
+    )
+    return [
+        {"model": model, "slides": count, "agreement": float(share)}
+        for model, count, share in connection.execute(query.group_by(shadow.c.model))
+    ]

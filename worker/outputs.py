@@ -1,0 +1,107 @@
+"""What is made of one analysis: the record's fields and the files. The queue and `analyze` share it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydicom import Dataset
+
+from dicom_io.geometry import SlideGeometry, slide_geometry
+from dicom_io.scans import Scan
+from pipeline import pictures
+from pipeline.findings import Findings
+from worker.file_names import GEOJSON, HEAT_MAP, HEAT_MAP_PICTURE, OVERVIEW, REPORT
+
+FILE_NAMES = (OVERVIEW, HEAT_MAP_PICTURE, GEOJSON, REPORT, HEAT_MAP)
+RESULT_FIELDS = (
+    *(
+        "verdict",
+        "reason",
+        "malignancy",
+        "familiar",
+        "subtype",
+        "anomaly_score",
+        "anomalous",
+        "hlac_score",
+        "tissue_mm2",
+    ),
+    *("unread_mm2", "corrupt_tiles", "width_px", "height_px", "notes", "model", "device", "seconds"),
+)
+
+
+@dataclass
+class Outputs:
+    files: dict[str, bytes] = field(default_factory=dict)
+    # Why there is no report, if there is none.
+    undeliverable: str | None = None
+
+
+def result_fields(findings: Findings) -> dict[str, Any]:
+    shared = {name: getattr(findings, name) for name in RESULT_FIELDS}
+    return shared | {
+        "model": str(findings.model),
+        "seconds": {name: round(s, 4) for name, s in findings.seconds.items()},
+    }
+
+
+def region_fields(findings: Findings, header: Dataset | None) -> list[dict[str, Any]]:
+    geometry: SlideGeometry | None = slide_geometry(header) if header else None
+    return [
+        {
+            "rank": rank,
+            "kind": region.kind,
+            "malignancy": region.malignancy,
+            "anomaly_score": region.anomaly_score,
+            "area_mm2": region.area_mm2,
+            "outline_px": region.outline_px,
+            "outline_mm": geometry.to_mm(region.outline_px).round(6).tolist() if geometry else None,
+        }
+        for rank, region in enumerate(findings.regions, 1)
+    ]
+
+
+def build_outputs(findings: Findings, scan: Scan | None, supersedes: Sequence[Dataset] = ()) -> Outputs:
+    outputs = Outputs()
+    outputs.files[OVERVIEW] = pictures.png(findings.overview)
+    outputs.files[HEAT_MAP_PICTURE] = pictures.png(pictures.heat_map_picture(findings))
+    outputs.files[GEOJSON] = _geojson(findings)
+    if scan:
+        # Importing highdicom takes a third of a cold `analyze`, which mostly needs no report.
+        from dicom_io.report import build_report
+        from dicom_io.segmentation import build_segmentation
+        from dicom_io.source import NotReportableError
+        from dicom_io.writer import encode
+
+        try:
+            outputs.files[REPORT] = encode(build_report(scan, findings, supersedes))
+            if segmentation := build_segmentation(scan, findings):
+                outputs.files[HEAT_MAP] = encode(segmentation)
+        except NotReportableError as error:
+            outputs.undeliverable = str(error)
+    return outputs
+
+
+def _geojson(findings: Findings) -> bytes:
+    """As QuPath imports it: pixels of the full-size image, from its top left corner."""
+    features = [
+        {
+            "type": "Feature",
+            "geometry": {"type": "Polygon", "coordinates": [[*region.outline_px, region.outline_px[0]]]},
+            "properties": {
+                "objectType": "annotation",
+                "name": f"Region {rank}",
+                "classification": {
+                    "name": region.kind,
+                    "color": pictures.OUTLINE_COLORS.get(region.kind, pictures.OTHER_OUTLINE_COLOR),
+                },
+                "measurements": {
+                    name: score
+                    for name in ("malignancy", "anomaly_score", "area_mm2")
+                    if (score := getattr(region, name)) is not None
+                },
+            },
+        }
+        for rank, region in enumerate(findings.regions, 1)
+    ]
+    return json.dumps({"type": "FeatureCollection", "features": features}).encode()

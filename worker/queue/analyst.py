@@ -1,0 +1,241 @@
+"""The analysis task: claims a job, analyzes its slide, and stores the result with its report in one transaction."""
+
+import faulthandler
+import importlib
+import io
+import logging
+import os
+import resource
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import pydicom
+from sqlalchemy import Connection, Row, insert, select, update
+from sqlalchemy.exc import OperationalError
+
+from dicom_io.header import read_header
+from dicom_io.reader import open_scan
+from dicom_io.scans import Scan
+from pipeline.analysis import analyze
+from pipeline.errors import ModelError, NotAnalyzableError, UnreadableError
+from pipeline.findings import Findings
+from pipeline.pixels import StillImage
+from pipeline.slide import PixelSize
+from pipeline.synthetic import synthetic_field
+from worker.config.sections import Rule
+from worker.crops import cut_crops
+from worker.db.history import set_status
+from worker.db.instances import load_instances
+from worker.db.tables import (
+    DeliveryStatus,
+    Status,
+    artifacts,
+    deliveries,
+    jobs,
+    now,
+    regions,
+    results,
+    review_fields,
+    slides,
+)
+from worker.file_names import REPORT
+from worker.logs import describe_error
+from worker.models import Models
+from worker.outputs import Outputs, build_outputs, region_fields, result_fields
+from worker.queue import jobs as job_rows
+from worker.queue import leases
+from worker.queue.broker import Publisher
+from worker.queue.deliveries import plan_deliveries
+from worker.routing import skip_reason
+from worker.settling import rule_for
+from worker.site import Site
+
+log = logging.getLogger(__name__)
+
+OUTAGE_DELAY_S = 5
+RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
+
+
+class TakenAwayError(Exception):
+    """The job was cancelled, handed back or given to another worker."""
+
+
+class Analyst:
+    def __init__(self, site: Site, name: str) -> None:
+        self.site, self.name = site, name
+        self.models = Models(site.settings)
+        self.publisher = Publisher(site)
+
+    def warm_up(self) -> str:
+        """Loads each model and compiles its loops, so that a mistake shows at the start. Returns the device."""
+        image = StillImage(synthetic_field(0, lesion=False), PixelSize(0.5, 0.5))
+        devices = [
+            analyze(image, self.models.get(folder)).device for folder in reversed(self.site.settings.model_folders)
+        ]
+        importlib.import_module("dicom_io.segmentation")
+        return devices[-1]
+
+    def run(self, job_id: int) -> None:
+        """More urgent jobs go first, whatever order the broker keeps. Their own messages then find nothing to do."""
+        while True:
+            with self.site.database.write() as connection:
+                next_id = job_rows.more_urgent_job(connection, job_id) or job_id
+                job = job_rows.claim_job(connection, next_id, self.name, self.site.settings.lease_s)
+            if job:
+                self._attempt(job)
+            if job is None or next_id == job_id:
+                return
+
+    def _attempt(self, job: Row[Any]) -> None:
+        try:
+            with self._watched(job) as watch:
+                self._analyze(job, watch)
+        except TakenAwayError:
+            log.info("Slide %d: the job was taken away.", job.slide_id)
+        except Exception as error:
+            with self.site.database.write() as connection:
+                self._record_failure(connection, job, error)
+
+    def _record_failure(self, connection: Connection, job: Row[Any], error: Exception) -> None:
+        cause = describe_error(error)
+        if isinstance(error, NotAnalyzableError):
+            job_rows.end_without_result(connection, job, Status.SKIPPED, cause)
+        elif isinstance(error, UnreadableError):
+            job_rows.end_without_result(connection, job, Status.FAILED, cause)
+        elif isinstance(error, ModelError | OperationalError):
+            job_rows.hand_back(connection, job, cause, OUTAGE_DELAY_S)
+        else:
+            log.error("Slide %d could not be analyzed.", job.slide_id, exc_info=error)
+            job_rows.retry_or_fail(connection, self.site.settings, job, cause)
+
+    def _analyze(self, job: Row[Any], watch: "_Watch") -> None:
+        site = self.site
+        with site.database.read() as connection:
+            slide = connection.execute(select(slides).where(slides.c.id == job.slide_id)).one()
+            scan = Scan(load_instances(connection, site.spool, slide.id))
+            earlier = select(artifacts.c.content).where(
+                artifacts.c.result_id == slide.result_id, artifacts.c.name == REPORT
+            )
+            superseded = [pydicom.dcmread(io.BytesIO(report)) for report in connection.scalars(earlier)]
+        if scan.skip_reason:
+            raise NotAnalyzableError(scan.skip_reason)
+        if not all(part.path.exists() for level in scan.levels for part in level.parts):
+            raise UnreadableError(job_rows.PURGED)
+        header, rule = read_header(scan.levels[0].first.path), rule_for(site, scan, slide.sender)
+        model = self.models.get(rule.shadow_model if job.shadow else rule.model)
+        if reason := skip_reason(rule, header, model.card, site.settings.model):
+            raise NotAnalyzableError(reason)
+        image = open_scan(scan, rule.mpp)
+        findings = analyze(image, model, watch.progress)
+        outputs, offered = Outputs(), []
+        if not job.shadow:
+            outputs = build_outputs(findings, scan, superseded)
+            crops, offered = cut_crops(image, findings)
+            outputs.files |= crops
+        children = {regions: region_fields(findings, header), review_fields: offered}
+        with site.database.write() as connection:
+            if not job_rows.close_job(
+                connection, job, status=Status.ANALYZED, reason=None, progress=1, finished_at=now()
+            ):
+                raise TakenAwayError
+            result = _insert_result(connection, job, slide, findings, outputs, children)
+            if not job.shadow:
+                self._make_current(connection, slide, result, findings, outputs, rule)
+        log.info(
+            "Slide %d is %s, after %.1f s on %s.",
+            slide.id,
+            findings.verdict,
+            findings.seconds["total"],
+            findings.device,
+        )
+        # If the broker is away, the sweep publishes them later.
+        with suppress(Exception):
+            self.publisher.publish_deliveries()
+
+    def _make_current(
+        self,
+        connection: Connection,
+        slide: Row[Any],
+        result: Row[Any],
+        findings: Findings,
+        outputs: Outputs,
+        rule: Rule,
+    ) -> None:
+        never_released = (
+            deliveries.c.result_id == slide.result_id,
+            deliveries.c.status == DeliveryStatus.AWAITING_RELEASE,
+        )
+        connection.execute(
+            update(deliveries).where(*never_released).values(status=DeliveryStatus.CANCELLED, reason="Superseded.")
+        )
+        plan_deliveries(connection, self.site.settings, rule, result, outputs.files, archive=slide.deliver)
+        set_status(
+            connection,
+            slide.id,
+            Status.ANALYZED,
+            findings.reason,
+            result_id=result.id,
+            verdict=result.verdict,
+            anomalous=result.anomalous,
+            score=findings.reportable_malignancy,
+            model=result.model,
+            **({"incomplete": True} if findings.unread_mm2 else {}),
+        )
+
+    @contextmanager
+    def _watched(self, job: Row[Any]) -> Iterator["_Watch"]:
+        watch = _Watch(self.site, job)
+        watch.progress(0)
+        try:
+            with leases.Every(min(1, self.site.settings.lease_s / 4), watch.renew, "Cannot renew the job's lease."):
+                yield watch
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+
+class _Watch:
+    """Keeps a running job's lease, and ends the process if the job hangs or takes too much memory."""
+
+    def __init__(self, site: Site, job: Row[Any]) -> None:
+        self.site, self.job = site, job
+        self.share, self.is_held = 0.0, True
+
+    def progress(self, share: float) -> None:
+        if not self.is_held:
+            raise TakenAwayError
+        self.share = share
+        # This timer is a C thread, so it fires even if the interpreter is stuck.
+        faulthandler.dump_traceback_later(self.site.settings.stall_timeout_s, exit=True)
+
+    def renew(self) -> None:
+        settings = self.site.settings
+        if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_UNIT_BYTES > settings.job_memory_gb * 1e9:
+            os._exit(job_rows.EXIT_OUT_OF_MEMORY)
+        with self.site.database.write() as connection:
+            lease = {"lease_until": leases.after(settings.lease_s), "progress": self.share}
+            self.is_held = leases.change_if_held(connection, jobs, self.job, **lease)
+
+
+def _insert_result(
+    connection: Connection,
+    job: Row[Any],
+    slide: Row[Any],
+    findings: Findings,
+    outputs: Outputs,
+    children: dict[Any, list[dict[str, Any]]],
+) -> Row[Any]:
+    own = {
+        "job_id": job.id,
+        "slide_id": slide.id,
+        "shadow": job.shadow,
+        "supersedes_id": None if job.shadow else slide.result_id,
+        "undeliverable": outputs.undeliverable,
+    }
+    result = connection.execute(insert(results).returning(results), own | result_fields(findings)).one()
+    files = [{"name": name, "content": content} for name, content in outputs.files.items()]
+    for table, rows in {**children, artifacts: files}.items():
+        if rows:
+            connection.execute(insert(table), [{"result_id": result.id, **row} for row in rows])
+    return result

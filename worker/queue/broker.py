@@ -1,0 +1,106 @@
+"""Celery carries ids and nothing else. What the broker loses is published again from the database."""
+
+import hashlib
+import threading
+from datetime import timedelta
+from typing import Any
+
+from celery import Celery
+from kombu.exceptions import ChannelError
+from sqlalchemy import ColumnElement, Table, select, true, update
+
+from worker.config.settings import Settings
+from worker.db.overview import is_paused
+from worker.db.tables import deliveries, jobs, now
+from worker.queue.leases import is_due
+from worker.site import Site
+from worker.spool import private_folder
+
+ANALYSIS_QUEUE = "analysis"
+TASK = "histogate.run"
+BATCH_SIZE = 200
+# A row that was published this long ago, while its queue is empty, has lost its message.
+LOST_AFTER = timedelta(seconds=5)
+
+
+def delivery_queue(destination: str) -> str:
+    """Each destination has its own queue and process, so a slow one delays no other."""
+    return f"delivery-{hashlib.sha256(destination.encode()).hexdigest()[:12]}"
+
+
+def celery_app(settings: Settings) -> Celery:
+    options: dict[str, Any] = {"socket_timeout": 10, "socket_connect_timeout": 3}
+    if not settings.broker_url:
+        folder = private_folder(settings.data_dir / "broker")
+        messages = str(private_folder(folder / "messages"))
+        options = {
+            "data_folder_in": messages,
+            "data_folder_out": messages,
+            "control_folder": str(private_folder(folder / "control")),
+            "polling_interval": 0.03,
+        }
+    app = Celery("histogate", broker=settings.broker_url or "filesystem://localhost", set_as_current=False)
+    app.conf.update(
+        broker_transport_options=options,
+        broker_connection_max_retries=None,
+        broker_connection_retry_on_startup=True,
+        task_ignore_result=True,
+        # The row's lease brings back the work of a dead worker, so messages are acknowledged on receipt.
+        task_acks_late=False,
+        worker_prefetch_multiplier=1,
+        worker_enable_remote_control=False,
+        worker_hijack_root_logger=False,
+        worker_redirect_stdouts=False,
+    )
+    return app
+
+
+class Publisher:
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.app = celery_app(site.settings)
+        self._connection = self.app.connection_for_write()
+        self._lock = threading.Lock()
+
+    def publish_jobs(self, *, lost_too: bool = False) -> None:
+        with self.site.database.read() as connection:
+            if is_paused(connection):
+                return
+        self._publish(ANALYSIS_QUEUE, jobs, true(), lost_too=lost_too)
+
+    def publish_deliveries(self, *, lost_too: bool = False) -> None:
+        for name in self.site.settings.destination_names:
+            self._publish(delivery_queue(name), deliveries, deliveries.c.destination == name, lost_too=lost_too)
+
+    def check(self) -> None:
+        self._connection.ensure_connection(max_retries=0)
+
+    def _publish(self, queue: str, table: Table, of_queue: ColumnElement[bool], *, lost_too: bool) -> None:
+        unpublished: ColumnElement[bool] = table.c.published_at.is_(None)
+        with self._lock:
+            try:
+                self.check()
+                if lost_too and self._is_empty(queue):
+                    unpublished |= table.c.published_at < now() - LOST_AFTER
+                due = select(table.c.id).where(is_due(table), of_queue, unpublished)
+                with self.site.database.read() as connection:
+                    ids = connection.scalars(due.order_by(table.c.priority.desc(), table.c.id).limit(BATCH_SIZE)).all()
+                if not ids:
+                    return
+                with self.site.database.write() as connection:
+                    # Locked rows are being claimed or cancelled, and waiting for them could deadlock.
+                    free = select(table.c.id).where(table.c.id.in_(ids)).with_for_update(skip_locked=True)
+                    connection.execute(update(table).where(table.c.id.in_(free)).values(published_at=now()))
+                for row_id in ids:
+                    self.app.send_task(TASK, [row_id], queue=queue, connection=self._connection, retry=False)
+            except Exception:
+                self._connection.collect()
+                self._connection = self.app.connection_for_write()
+                raise
+
+    def _is_empty(self, queue: str) -> bool:
+        try:
+            return bool(self._connection.default_channel.queue_declare(queue, passive=True).message_count == 0)
+        except ChannelError:
+            # Redis has no key for an empty list.
+            return True

@@ -1,0 +1,102 @@
+"""The life of a delivery in the database."""
+
+import logging
+from collections.abc import Collection
+from typing import Any
+
+from sqlalchemy import Connection, Row, insert, select, update
+
+from dicom_io.commitment import Commitment
+from worker.config.sections import WEBHOOK, Rule
+from worker.config.settings import Settings
+from worker.db.history import lock_slide, record_event
+from worker.db.tables import ACTIVE, DeliveryStatus, deliveries, now, results
+from worker.file_names import HEAT_MAP, REPORT
+from worker.queue import leases
+from worker.site import Site
+
+log = logging.getLogger(__name__)
+
+ARTIFACT_OF_OUTPUT = {"report": REPORT, "heat_map": HEAT_MAP}
+MAX_REFUSALS = 3
+
+
+def plan_deliveries(
+    connection: Connection,
+    settings: Settings,
+    rule: Rule,
+    result: Row[Any],
+    artifacts: Collection[str],
+    *,
+    archive: bool,
+) -> None:
+    """Each artifact is its own delivery, so an archive that refuses the heat map still gets the report."""
+    wanted = settings.destination_names if rule.destinations is None else rule.destinations
+    planned = [(WEBHOOK, "notice", DeliveryStatus.QUEUED)] if WEBHOOK in wanted else []
+    for destination in settings.archives if archive else ():
+        if destination.name in wanted and result.verdict in destination.verdicts:
+            status = DeliveryStatus.AWAITING_RELEASE if destination.needs_release else DeliveryStatus.QUEUED
+            planned += [
+                (destination.name, artifact, status)
+                for output, artifact in ARTIFACT_OF_OUTPUT.items()
+                if output in destination.outputs and output in rule.outputs and artifact in artifacts
+            ]
+    known = set(
+        connection.execute(select(*deliveries.c["destination", "artifact"]).where(deliveries.c.result_id == result.id))
+    )
+    for name, artifact, status in planned:
+        if (name, artifact) not in known:
+            connection.execute(
+                insert(deliveries),
+                {"result_id": result.id, "destination": name, "artifact": artifact, "status": status},
+            )
+
+
+def change_delivery(connection: Connection, delivery: Row[Any], **columns: Any) -> None:
+    slide_id = _lock_slide_of(connection, delivery.result_id)
+    if leases.change_if_held(connection, deliveries, delivery, **columns):
+        _tell(connection, slide_id, delivery, columns["status"], columns["reason"])
+
+
+def delivered() -> dict[str, Any]:
+    return {"status": DeliveryStatus.DELIVERED, "reason": None, "finished_at": now()}
+
+
+def retry_delivery(
+    connection: Connection, settings: Settings, delivery: Row[Any], cause: str, *, refused: bool = False
+) -> None:
+    """An outage is waited out without limit. Only repeated refusals end a delivery."""
+    columns = leases.queued_again(cause, leases.backoff_s(settings, delivery.attempts))
+    if delivery.refusals + refused >= MAX_REFUSALS:
+        columns = {"status": DeliveryStatus.REFUSED, "reason": cause, "finished_at": now()}
+    change_delivery(connection, delivery, refusals=delivery.refusals + refused, **columns)
+
+
+def record_commitment(site: Site, answer: Commitment) -> None:
+    """A transaction covers one object. If the archive did not commit it, it is sent again when due."""
+    asked = deliveries.c.transaction_uid == answer.transaction_uid
+    with site.database.write() as connection:
+        if (delivery := connection.execute(select(deliveries).where(asked)).first()) is None:
+            return
+        slide_id = _lock_slide_of(connection, delivery.result_id)
+        columns = delivered()
+        if not answer.committed_uids:
+            cause = "The archive did not commit it."
+            columns = leases.queued_again(cause, leases.backoff_s(site.settings, delivery.attempts))
+        if connection.execute(
+            update(deliveries).where(asked, deliveries.c.status.in_(ACTIVE)).values(**columns)
+        ).rowcount:
+            _tell(connection, slide_id, delivery, columns["status"], columns["reason"])
+
+
+def _lock_slide_of(connection: Connection, result_id: int) -> int | None:
+    slide_id = connection.scalar(select(results.c.slide_id).where(results.c.id == result_id))
+    return slide_id and lock_slide(connection, slide_id).id  # type: ignore[no-any-return]
+
+
+def _tell(connection: Connection, slide_id: int | None, delivery: Row[Any], status: str, reason: str | None) -> None:
+    # Hours of one outage would otherwise bury the slide's history.
+    if status != DeliveryStatus.QUEUED or reason != delivery.reason:
+        detail = f"{delivery.artifact} to {delivery.destination}. {reason or ''}".strip()
+        record_event(connection, f"delivery {status}", slide_id, detail)
+        log.info("Slide %s, delivery %s: %s", slide_id, status, detail)

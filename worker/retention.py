@@ -1,0 +1,106 @@
+"""Removes pixels that are no longer needed, and whole patients."""
+
+import os
+import time
+import uuid
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+
+from sqlalchemy import Connection, delete, exists, select, update
+
+from pipeline.errors import UnreadableError
+from worker.db.database import lock
+from worker.db.history import record_event
+from worker.db.tables import ACTIVE, DeliveryStatus, Status, deliveries, instances, jobs, now, results, slides, studies
+from worker.intake import Intake
+from worker.site import Site
+from worker.spool import dataset_sha256
+
+BATCH_SIZE = 200
+# Far longer than any transaction between a file's arrival and its row.
+UNRECORDED_AFTER_S = 3600
+OPEN_DELIVERIES = (*ACTIVE, DeliveryStatus.AWAITING_RELEASE, DeliveryStatus.REFUSED)
+
+
+def purge(site: Site) -> None:
+    cutoff = now() - timedelta(days=site.settings.retention_days)
+    still_to_deliver = deliveries.c.status.in_(OPEN_DELIVERIES) | (deliveries.c.finished_at > cutoff)
+    rival = slides.alias()
+    due = select(slides.c.id, slides.c.source).where(
+        slides.c.purged_at.is_(None),
+        slides.c.finished_at < cutoff,
+        slides.c.active_at < cutoff,
+        slides.c.status.in_([Status.ANALYZED, Status.SKIPPED]),
+        ~slides.c.incomplete,
+        ~slides.c.unsettled,
+        ~exists().where(jobs.c.slide_id == slides.c.id, jobs.c.status.in_(ACTIVE)),
+        ~exists().where(rival.c.held_against_id == slides.c.id),
+        ~exists().where(results.c.slide_id == slides.c.id, deliveries.c.result_id == results.c.id, still_to_deliver),
+    )
+    while True:
+        with site.database.read() as connection:
+            batch = connection.execute(due.limit(BATCH_SIZE)).all()
+        for slide in batch:
+            with site.database.read() as connection:
+                paths = map(site.spool.path, file_names(connection, slide.id))
+            # The digest is what tells a harmless resend from other content once the file is gone.
+            digests = {path.name: dataset_sha256(path) if path.exists() else None for path in paths}
+            with site.database.write() as connection:
+                lock(connection, slide.source)
+                if not connection.execute(due.where(slides.c.id == slide.id).with_for_update(key_share=True)).first():
+                    continue
+                for name, digest in digests.items():
+                    connection.execute(
+                        update(instances).where(instances.c.file_name == name).values(file_name=None, sha256=digest)
+                    )
+                connection.execute(update(slides).where(slides.c.id == slide.id).values(purged_at=now()))
+                record_event(connection, "purged", slide.id)
+            site.spool.remove(digests)
+        if len(batch) < BATCH_SIZE:
+            return
+
+
+def unrecorded_files(site: Site) -> list[Path]:
+    """Left by a crash before a row's commit, or by restoring an older database. Either may be an only copy."""
+    paths = list(site.spool.folder.glob("??/*.dcm"))
+    with site.database.read() as connection:
+        known = set(connection.scalars(select(instances.c.file_name).where(instances.c.file_name.is_not(None))))
+    return [path for path in paths if path.name not in known and _age_s(path) > UNRECORDED_AFTER_S]
+
+
+def adopt_unrecorded(site: Site) -> None:
+    """Takes them in as if they had just been sent. One that was sent again meanwhile is a harmless repeat."""
+    for path in unrecorded_files(site):
+        # The rename lets only one sweep have it, and the new time keeps the others from finding it again.
+        with suppress(FileNotFoundError, UnreadableError):
+            os.utime(path)
+            Intake(site).store(path.rename(path.with_name(f"{uuid.uuid4().hex}.dcm")), "RECOVERED")
+
+
+def _age_s(path: Path) -> float:
+    try:
+        return time.time() - path.stat().st_mtime
+    except FileNotFoundError:
+        return 0
+
+
+def file_names(connection: Connection, *slide_ids: int) -> list[str]:
+    present = select(instances.c.file_name).where(
+        instances.c.slide_id.in_(slide_ids), instances.c.file_name.is_not(None)
+    )
+    return list(connection.scalars(present))
+
+
+def erase_patient(site: Site, patient_id: str, actor: str) -> int:
+    """Returns the number of slides. Files go first, so an interrupted erasure can be run again."""
+    with site.database.write() as connection:
+        own = select(slides.c.id).join(studies).where(studies.c.patient_id == patient_id)
+        slide_ids = connection.scalars(own.with_for_update()).all()
+        site.spool.remove(file_names(connection, *slide_ids))
+        connection.execute(delete(studies).where(studies.c.patient_id == patient_id))
+        record_event(connection, "erase", detail=f"{len(slide_ids)} slides of one patient.", actor=actor)
+    if site.database.is_sqlite:
+        with site.database.read() as connection:
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+    return len(slide_ids)

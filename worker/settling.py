@@ -1,0 +1,135 @@
+"""Turns a series' instances into one job per scan, once no more are needed."""
+
+import hashlib
+import logging
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import Connection, Row, insert, select, update
+
+from dicom_io.header import read_header, text
+from dicom_io.scans import Level, Scan, gather
+from pipeline.card import read_card
+from pipeline.errors import UnreadableError
+from pipeline.slide import SCALE_TOLERANCE
+from worker.config.sections import Rule
+from worker.db.database import lock
+from worker.db.history import lock_slide, record_event, set_status
+from worker.db.instances import load_instances
+from worker.db.tables import Status, instances, now, slides
+from worker.queue.jobs import cancel_jobs, enqueue
+from worker.routing import route
+from worker.site import Site
+
+log = logging.getLogger(__name__)
+
+# Many senders open one association per instance. This bridges the gap to the next one.
+GRACE = timedelta(seconds=1.5)
+# Of a second scan in the series.
+INHERITED = ("study_id", "source", "is_whole_slide", "container_id", "sender", "priority", "deliver", "active_at")
+
+
+def _note_transfers(site: Site) -> None:
+    """A series with a transfer in progress is not quiet, however long that takes."""
+    running = set()
+    for path in site.spool.incoming.running(stalled_after_s=site.settings.network_timeout_s + 5):
+        with suppress(OSError, UnreadableError):
+            running.add(text(read_header(path), "SeriesInstanceUID"))
+    if running:
+        with site.database.write() as connection:
+            connection.execute(
+                update(slides).where(slides.c.source.in_(running), slides.c.unsettled).values(active_at=now())
+            )
+
+
+def settle_all(site: Site) -> None:
+    _note_transfers(site)
+    with site.database.read() as connection:
+        waiting = select(slides.c.source).where(slides.c.unsettled, slides.c.active_at < now() - GRACE).distinct()
+        sources = connection.scalars(waiting).all()
+    for source in sources:
+        try:
+            with site.database.write() as connection:
+                _settle(site, connection, source)
+        except Exception:
+            log.exception("Could not queue a slide; it will be tried again.")
+
+
+def rule_for(site: Site, scan: Scan, sender: str) -> Rule:
+    instance = scan.levels[0].first if scan.levels else scan.instances[0]
+    try:
+        return route(site.settings, read_header(instance.path), sender)
+    except FileNotFoundError:
+        # The job will say that the pixels are gone.
+        return Rule(name="", model=site.settings.model)
+
+
+def _settle(site: Site, connection: Connection, source: str) -> None:
+    lock(connection, source)
+    ids = connection.scalars(
+        select(slides.c.id).where(slides.c.source == source, ~slides.c.set_aside).order_by(slides.c.id)
+    )
+    known = {slide_id: lock_slide(connection, slide_id) for slide_id in ids.all()}
+    if not known or (silence := now() - max(slide.active_at for slide in known.values())) < GRACE:
+        return
+    of_series = instances.c.slide_id.in_(known)
+    owners = {
+        uid: owner
+        for uid, owner in connection.execute(
+            select(instances.c.sop_instance_uid, instances.c.slide_id).where(of_series)
+        )
+    }
+    latest, unclaimed = known[max(known)], dict(known)
+    for scan in gather(load_instances(connection, site.spool, *known)):
+        uids = [instance.sop_instance_uid for instance in scan.instances]
+        # A scan keeps the slide that already had its input, so that ids and results stay put.
+        keys = set(map(_input_key, scan.levels))
+        candidates = [slide for slide in unclaimed.values() if slide.id in {owners[uid] for uid in uids}]
+        candidates.sort(key=lambda slide: slide.input_key not in keys)
+        slide = unclaimed.pop(candidates[0].id) if candidates else _add_sibling(connection, latest)
+        if moved := [uid for uid in uids if owners[uid] != slide.id]:
+            connection.execute(
+                update(instances).where(of_series, instances.c.sop_instance_uid.in_(moved)).values(slide_id=slide.id)
+            )
+        _settle_scan(site, connection, slide, scan, is_quiet=silence.total_seconds() >= site.settings.quiet_period_s)
+    for slide in unclaimed.values():
+        cancel_jobs(connection, slide.id)
+        reason = "Its images turned out to be levels of another scan in the series."
+        set_status(connection, slide.id, Status.SKIPPED, reason, unsettled=False, set_aside=True)
+
+
+def _settle_scan(site: Site, connection: Connection, slide: Row[Any], scan: Scan, *, is_quiet: bool) -> None:
+    rule = rule_for(site, scan, slide.sender)
+    mpp = read_card(rule.model).mpp
+    lacks = None if rule.skip else scan.lacks(mpp)
+    this_slide = update(slides).where(slides.c.id == slide.id)
+    if lacks and not is_quiet:
+        if slide.status == Status.RECEIVING and slide.reason != lacks:
+            connection.execute(this_slide.values(reason=lacks, unsettled=True))
+        return
+    key, usable_keys = "no level", set()
+    if scan.levels:
+        downsample = mpp / (scan.levels[0].first.mpp or mpp)
+        key = _input_key(scan.level_for(downsample))
+        # A cheaper or a finer level that comes late changes nothing, if the one that was read sufficed.
+        fine = (level for level in scan.levels if scan.downsample(level) <= downsample * SCALE_TOLERANCE)
+        usable_keys = {_input_key(level) for level in fine if level.missing is None}
+    is_changed = slide.input_key not in {key, *usable_keys}
+    incomplete = bool(lacks and scan.levels)
+    connection.execute(
+        this_slide.values(unsettled=False, incomplete=incomplete, input_key=key if is_changed else slide.input_key)
+    )
+    if is_changed:
+        enqueue(connection, slide.id, rule)
+
+
+def _input_key(level: Level) -> str:
+    return hashlib.sha256(" ".join(sorted(part.sop_instance_uid for part in level.parts)).encode()).hexdigest()
+
+
+def _add_sibling(connection: Connection, sibling: Row[Any]) -> Row[Any]:
+    columns = {name: getattr(sibling, name) for name in INHERITED}
+    slide = connection.execute(insert(slides).values(unsettled=True, **columns).returning(slides)).one()
+    record_event(connection, Status.RECEIVING, slide.id, f"Another scan in the series of slide {sibling.id}.")
+    return slide

@@ -1,0 +1,73 @@
+"""The folder that holds received instances, under random names that say nothing about them."""
+
+import hashlib
+import os
+import struct
+from collections.abc import Iterable
+from pathlib import Path
+
+from dicom_io.incoming import Incoming
+from worker.config.settings import Settings
+
+CHUNK_BYTES = 2**20
+META_LENGTH_AT = 140
+
+
+def private_folder(path: Path) -> Path:
+    path.mkdir(0o700, parents=True, exist_ok=True)
+    if path.stat().st_mode & 0o077:
+        path.chmod(0o700)
+    return path
+
+
+class Spool:
+    def __init__(self, settings: Settings) -> None:
+        self.folder = private_folder(private_folder(settings.data_dir) / "spool")
+        self.incoming = Incoming(private_folder(self.folder / "incoming"), int(settings.min_free_gb * 1e9))
+
+    def path(self, file_name: str) -> Path:
+        return self.folder / file_name[:2] / file_name
+
+    def keep(self, synced: Path) -> Path:
+        target = self.path(synced.name)
+        if not target.parent.exists():
+            private_folder(target.parent)
+            _sync_folder(self.folder)
+        synced.rename(target)
+        _sync_folder(target.parent)
+        return target
+
+    def remove(self, file_names: Iterable[str | None]) -> None:
+        for file_name in filter(None, file_names):
+            self.path(file_name).unlink(missing_ok=True)
+
+
+def dataset_bytes(path: Path) -> int:
+    return path.stat().st_size - _dataset_start(path)
+
+
+def dataset_sha256(path: Path, first_bytes: int | None = None) -> str:
+    """Leaves out the file meta group, which differs with the way an instance came."""
+    digest, left = hashlib.sha256(), dataset_bytes(path) if first_bytes is None else first_bytes
+    with path.open("rb") as file:
+        file.seek(_dataset_start(path))
+        while chunk := file.read(min(CHUNK_BYTES, left)):
+            digest.update(chunk)
+            left -= len(chunk)
+    return digest.hexdigest()
+
+
+def _dataset_start(path: Path) -> int:
+    with path.open("rb") as file:
+        start = file.read(META_LENGTH_AT + 4)
+    if start[132:138] != b"\x02\x00\x00\x00UL":
+        return 132
+    return int(META_LENGTH_AT + 4 + struct.unpack_from("<I", start, META_LENGTH_AT)[0])
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

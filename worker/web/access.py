@@ -1,0 +1,85 @@
+"""Who is asking, and whether they may."""
+
+import re
+from collections.abc import Awaitable, Callable
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from fastapi import Depends, HTTPException, Request, Response
+from fastapi.responses import PlainTextResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from worker.db.history import record_event
+from worker.site import Site
+from worker.tokens import Role, User, find_user
+
+COOKIE = "histogate_session"
+# Probes come by address, and these hold no patient data.
+OPEN_PATHS = {"/healthz", "/readyz", "/metrics"}
+HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; form-action 'self'; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+async def _site(request: Request) -> Site:
+    return request.app.state.site  # type: ignore[no-any-return]
+
+
+OwnSite = Annotated[Site, Depends(_site)]
+Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+
+
+def _user_with(role: Role) -> Callable[..., User]:
+    def authorize(request: Request, site: OwnSite, bearer: Bearer) -> User:
+        secret, kind = (bearer.credentials, "token") if bearer else (request.cookies.get(COOKIE, ""), "session")
+        with site.database.read() as connection:
+            user = find_user(connection, secret, kind)
+        if user is None:
+            raise HTTPException(
+                401, "Sign in, or send a token from `histogate token issue`.", {"WWW-Authenticate": "Bearer"}
+            )
+        request.state.user = user
+        require(user, role)
+        return user
+
+    return authorize
+
+
+Viewer = Annotated[User, Depends(_user_with(Role.VIEWER))]
+Reviewer = Annotated[User, Depends(_user_with(Role.REVIEWER))]
+Operator = Annotated[User, Depends(_user_with(Role.OPERATOR))]
+Storer = Annotated[User, Depends(_user_with(Role.STORE))]
+
+
+def require(user: User, role: Role) -> None:
+    if not user.may(role):
+        raise HTTPException(403, f"This needs the {role} role, and yours is {user.role}.")
+
+
+def audit(site: Site, user: User, kind: str, slide_id: int | None = None, detail: str | None = None) -> None:
+    with site.database.write() as connection:
+        record_event(connection, kind, slide_id, detail, user.name)
+
+
+async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
+    """Turns away other sites' pages: by the Host header against DNS rebinding, by the origin against forged forms."""
+    settings, headers = request.app.state.site.settings, request.headers
+    host = headers.get("host", "").lower()
+    own_names = {"localhost", "127.0.0.1", "::1", urlsplit(settings.console_url).hostname}
+    own_origins = {f"http://{host}", f"https://{host}", settings.console_url}
+    is_foreign = headers.get("origin", f"http://{host}") not in own_origins or headers.get("sec-fetch-site") in (
+        "cross-site",
+        "same-site",
+    )
+    response: Response
+    if request.scope["path"] not in OPEN_PATHS and re.sub(r":\d+$", "", host).strip("[]") not in own_names:
+        response = PlainTextResponse("This host name is not ours. Set public_url to the address that people open.", 400)
+    elif request.method not in ("GET", "HEAD") and is_foreign:
+        response = PlainTextResponse("Requests from other sites are refused.", 403)
+    else:
+        response = await proceed(request)
+    response.headers.update(HEADERS)
+    return response

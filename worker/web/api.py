@@ -1,0 +1,127 @@
+"""The JSON API. The console's pages call these same functions."""
+
+import mimetypes
+from collections.abc import Iterator
+from enum import StrEnum
+from itertools import chain
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Body, Path, Query, Response
+from fastapi.responses import StreamingResponse
+from pydantic import Field
+
+from pipeline.card import Label
+from worker import actions, labels
+from worker.db import details, overview, queries
+from worker.db.queries import MAX_ID, Filters, Record
+from worker.formats import chunks, csv_lines, json_line
+from worker.tokens import Role
+from worker.web.access import Operator, OwnSite, Reviewer, Viewer, audit, require
+from worker.web.schemas import Case, Page, Result
+
+router = APIRouter(prefix="/api")
+
+RowId = Annotated[int, Path(ge=1, le=MAX_ID)]
+Action = StrEnum("Action", {name: name for name in actions.ACTIONS})  # type: ignore[misc]
+REVIEWER_ACTIONS = {"release", "urgent"}
+MEDIA_TYPES = {"dcm": "application/dicom", "geojson": "application/geo+json"}
+
+
+class PageQuery(Filters):
+    limit: int = Field(50, ge=1, le=1000)
+    cursor: str | None = Field(None, description="`next_cursor` of the page before")
+
+
+class ExportQuery(Filters):
+    format: Literal["csv", "jsonl"] = "csv"
+
+
+@router.get("/results", response_model=Page)
+def list_results(site: OwnSite, user: Viewer, query: Annotated[PageQuery, Query()]) -> Record:
+    """One page of current results."""
+    with site.database.read() as connection:
+        records, cursor = queries.find_page(connection, query, query.limit, query.cursor)
+    audit(site, user, "search", detail=query.summary)
+    return {"results": records, "next_cursor": cursor}
+
+
+@router.get("/results/export", response_class=StreamingResponse)
+def export_results(site: OwnSite, user: Viewer, query: Annotated[ExportQuery, Query()]) -> Response:
+    """Every match, streamed as CSV or JSON lines."""
+    audit(site, user, "export", detail=query.summary)
+    records = queries.find_all(site.database, query)
+    # The byte-order mark makes Excel read the file as UTF-8.
+    lines: Iterator[str] = chain("\ufeff", csv_lines(records)) if query.format == "csv" else map(json_line, records)
+    headers = {"Content-Disposition": f'attachment; filename="results.{query.format}"'}
+    return StreamingResponse(chunks(lines), 200, headers, "text/csv" if query.format == "csv" else "application/jsonl")
+
+
+@router.get("/results/{slide_id}", response_model=Result)
+def get_result(site: OwnSite, user: Viewer, slide_id: RowId) -> Record:
+    """The record, with its files, fields to label, deliveries, earlier results and history."""
+    with site.database.read() as connection:
+        found = details.load_details(connection, slide_id)
+    audit(site, user, "view", slide_id)
+    return found
+
+
+@router.get("/results/{slide_id}/case", response_model=Case)
+def get_case(site: OwnSite, user: Viewer, slide_id: RowId) -> Record:
+    """The slides and still images of the same study, under their worst finding."""
+    with site.database.read() as connection:
+        case = queries.load_case(connection, slide_id)
+    audit(site, user, "view", slide_id, "The case.")
+    return case
+
+
+@router.post("/results/{slide_id}/{action}", status_code=204)
+def act_on_slide(site: OwnSite, user: Reviewer, slide_id: RowId, action: Action) -> None:
+    """Reviewers may release and mark urgent. The rest needs an operator."""
+    require(user, role_for(action))
+    actions.act(site, action, slide_id, user.name)
+
+
+@router.get("/files/{result_id}/{name}", response_class=Response)
+def get_file(
+    site: OwnSite, user: Viewer, result_id: RowId, name: Annotated[str, Path(pattern=r"^[\w.-]+$")]
+) -> Response:
+    """One of the `files` of a result."""
+    with site.database.read() as connection:
+        slide_id, content = details.load_file(connection, result_id, name)
+    if (media_type := MEDIA_TYPES.get(name.rpartition(".")[2])) is None:
+        return Response(content, media_type=mimetypes.guess_type(name)[0])
+    audit(site, user, "download", slide_id, name)
+    return Response(
+        content, 200, {"Content-Disposition": f'attachment; filename="slide-{slide_id}-{name}"'}, media_type
+    )
+
+
+@router.put("/fields/{field_id}/label", status_code=204)
+def label_field(
+    site: OwnSite, user: Reviewer, field_id: RowId, label: Annotated[Label | None, Body(embed=True)] = None
+) -> None:
+    """Null clears the label."""
+    labels.set_label(site.database, field_id, label, user.name)
+
+
+@router.get("/labels")
+def get_labels(site: OwnSite, _: Viewer) -> dict[str, Any]:
+    """Patients labeled per class, each model's agreement with the reviewers, and shadow models' with the live one."""
+    with site.database.read() as connection:
+        return labels.label_summary(connection)
+
+
+@router.get("/queue")
+def get_queue(site: OwnSite, _: Viewer) -> dict[str, Any]:
+    """Counts, running jobs, workers, destinations, disk, failures and the last two hours' work."""
+    with site.database.read() as connection:
+        return overview.queue_state(connection, site.settings) | {"recent": overview.recent_work(connection)}
+
+
+@router.post("/queue/{change}", status_code=204)
+def change_queue(site: OwnSite, user: Operator, change: Literal["pause", "resume"]) -> None:
+    actions.set_paused(site, change == "pause", user.name)
+
+
+def role_for(action: str) -> Role:
+    return Role.REVIEWER if action in REVIEWER_ACTIONS else Role.OPERATOR

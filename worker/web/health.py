@@ -1,0 +1,76 @@
+"""Probes and Prometheus metrics. None holds patient data, so none needs a sign-in."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+
+from worker.db.overview import queue_state, recent_work
+from worker.web.access import OwnSite
+
+router = APIRouter(tags=["Monitoring"], default_response_class=PlainTextResponse)
+
+
+@router.get("/healthz")
+def healthz() -> str:
+    """The console's process is alive."""
+    return "ok"
+
+
+@router.get("/readyz")
+def readyz(site: OwnSite) -> Response:
+    """The database answers, the disk has room, and an analysis worker is alive."""
+    with site.database.read() as connection:
+        state = queue_state(connection, site.settings)
+    if state["disk_is_low"]:
+        return PlainTextResponse("The disk is nearly full.", 503)
+    if not any(worker["task"] == "analysis" for worker in state["workers"]):
+        return PlainTextResponse("No analysis worker is running.", 503)
+    return PlainTextResponse("ok")
+
+
+@router.get("/metrics")
+def metrics(site: OwnSite) -> Response:
+    with site.database.read() as connection:
+        gauges = _Gauges(queue_state(connection, site.settings), recent_work(connection)[-1])
+    return Response(generate_latest(gauges), media_type=CONTENT_TYPE_LATEST)
+
+
+@dataclass
+class _Gauges:
+    state: dict[str, Any]
+    latest: dict[str, Any]
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        state = self.state
+        for name, meaning, figure in (
+            ("oldest_job_seconds", "Age of the oldest unfinished job.", state["oldest_job_s"]),
+            ("paused", "Whether analysis is paused.", state["paused"]),
+            ("disk_free_bytes", "Free space beside the spool.", (state["disk_free_gb"] or 0) * 1e9),
+            ("analyzed_recently", "Jobs analyzed in the last five minutes.", self.latest["analyzed"]),
+            ("latency_seconds", "Their median time from queue to result.", self.latest["latency_s"]),
+        ):
+            yield GaugeMetricFamily(f"histogate_{name}", meaning, float(figure or 0))
+        tasks = Counter({"listener": 0, "analysis": 0})
+        tasks.update(worker["task"].split()[0] for worker in state["workers"])
+        yield _labeled("slides", "Slides and still images in each state.", "status", state["counts"])
+        yield _labeled("processes", "Processes with a recent heartbeat.", "task", tasks)
+        for name, key, meaning in (
+            ("deliveries_pending", "pending", "Deliveries that wait or run."),
+            ("deliveries_refused", "refused", "Deliveries that were refused for good."),
+            ("deliveries_to_remove", "to_remove", "Objects filed under the wrong patient."),
+            ("oldest_delivery_seconds", "oldest_pending_s", "Age of the oldest pending delivery."),
+        ):
+            yield _labeled(name, meaning, "destination", {entry["name"]: entry[key] for entry in state["destinations"]})
+
+
+def _labeled(name: str, meaning: str, label: str, figures: dict[str, Any]) -> GaugeMetricFamily:
+    gauge = GaugeMetricFamily(f"histogate_{name}", meaning, labels=[label])
+    for label_value, figure in figures.items():
+        gauge.add_metric([label_value], figure or 0)
+    return gauge

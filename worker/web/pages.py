@@ -1,0 +1,88 @@
+"""The console's pages."""
+
+import re
+from datetime import datetime
+from typing import Annotated, Any, Literal
+from urllib.parse import quote, urlsplit
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import RedirectResponse
+from fastapi.templating import Jinja2Templates
+from jinja2 import Environment, PackageLoader
+
+from pipeline.findings import DISCLAIMER, Verdict
+from worker.db.queries import known_models
+from worker.db.tables import Status
+from worker.formats import duration
+from worker.web import api
+from worker.web.access import Operator, OwnSite, Reviewer, Viewer
+
+router = APIRouter(include_in_schema=False)
+
+VIEWER_FIELDS = ("study_uid", "source", "accession", "container_id")
+
+
+def _local_time(moment: datetime, pattern: str = "%Y-%m-%d %H:%M") -> str:
+    return moment.astimezone().strftime(pattern)
+
+
+environment = Environment(
+    loader=PackageLoader("worker.web"),
+    autoescape=True,
+    trim_blocks=True,
+    finalize=lambda shown: "" if shown is None else shown,
+)
+environment.filters.update(duration=duration, time=_local_time)
+environment.globals.update(disclaimer=DISCLAIMER, role_for=api.role_for, statuses=list(Status), verdicts=list(Verdict))
+templates = Jinja2Templates(env=environment)
+
+
+def render(request: Request, page: str, status_code: int = 200, **context: Any) -> Response:
+    context["user"] = getattr(request.state, "user", None)
+    return templates.TemplateResponse(request, f"{page}.html", context, status_code)
+
+
+@router.get("/")
+def worklist(request: Request, site: OwnSite, user: Viewer, query: Annotated[api.PageQuery, Query()]) -> Response:
+    with site.database.read() as connection:
+        models = known_models(connection)
+    asked = {name: given for name, given in request.query_params.items() if given and name not in ("cursor", "limit")}
+    return render(request, "worklist", asked=asked, models=models, **api.list_results(site, user, query))
+
+
+@router.get("/queue")
+def queue(request: Request, site: OwnSite, user: Viewer) -> Response:
+    return render(request, "queue", state=api.get_queue(site, user))
+
+
+@router.get("/slides/{slide_id}")
+def slide(request: Request, site: OwnSite, user: Viewer, slide_id: api.RowId) -> Response:
+    record = api.get_result(site, user, slide_id)
+    values = {name: quote(record[name], safe="") for name in VIEWER_FIELDS} | {
+        "series_uid": quote(record["source"], safe="")
+    }
+    viewer_url = re.sub(r"\{(\w+)\}", lambda name: values.get(name[1], ""), site.settings.viewer_url or "")
+    return render(request, "slide", slide=record, viewer_url=viewer_url)
+
+
+@router.get("/slides/{slide_id}/case")
+def case(request: Request, site: OwnSite, user: Viewer, slide_id: api.RowId) -> Response:
+    return render(request, "case", case=api.get_case(site, user, slide_id))
+
+
+@router.get("/labels")
+def labels(request: Request, site: OwnSite, user: Viewer) -> Response:
+    return render(request, "labels", **api.get_labels(site, user))
+
+
+@router.post("/slides/{slide_id}/{action}")
+def act(request: Request, site: OwnSite, user: Reviewer, slide_id: api.RowId, action: api.Action) -> Response:
+    api.act_on_slide(site, user, slide_id, action)
+    came_from_queue = urlsplit(request.headers.get("referer", "")).path == "/queue"
+    return RedirectResponse("/queue" if came_from_queue else f"/slides/{slide_id}", 303)
+
+
+@router.post("/queue/{change}")
+def change_queue(site: OwnSite, user: Operator, change: Literal["pause", "resume"]) -> Response:
+    api.change_queue(site, user, change)
+    return RedirectResponse("/queue", 303)

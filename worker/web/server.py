@@ -1,0 +1,85 @@
+"""The HTTP server: console, API, DICOMweb and probes."""
+
+import os
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.staticfiles import StaticFiles
+from sqlalchemy.exc import OperationalError
+from starlette.exceptions import HTTPException
+
+from pipeline.errors import HistogateError
+from worker.actions import ActionError
+from worker.db.history import NotFoundError
+from worker.db.queries import explain_problems
+from worker.site import Site
+from worker.web import api, health, pages, sign_in, stow
+from worker.web.access import OPEN_PATHS, guard
+
+
+def create_app(site: Site, ready: Callable[[], None] = lambda: None) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        ready()
+        yield
+
+    # The interactive pages would load scripts from the internet.
+    app = FastAPI(
+        title="Histogate",
+        version=version("histogate"),
+        openapi_url="/api/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+        lifespan=lifespan,
+    )
+    app.state.site = site
+    app.middleware("http")(guard)
+    for module in (api, stow, health, sign_in, pages):
+        app.include_router(module.router)
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    for kind in (HTTPException, RequestValidationError, HistogateError, OperationalError):
+        app.add_exception_handler(kind, _explain)
+    return app
+
+
+def serve_console(site: Site, ready: Callable[[], None]) -> None:
+    settings, tls = site.settings, site.settings.http_tls
+    family = socket.AF_INET6 if ":" in settings.http_host else socket.AF_INET
+    try:
+        listening = socket.create_server((settings.http_host, settings.http_port), family=family)
+    except OSError as error:
+        raise HistogateError(
+            f"Cannot serve HTTP on {settings.http_host}:{settings.http_port}: {os.strerror(error.errno or 0)}."
+        ) from error
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    config = uvicorn.Config(
+        create_app(site, ready), log_config=None, access_log=False, server_header=False, timeout_graceful_shutdown=2
+    )
+    config.load()
+    config.ssl = tls.context(server=True) if tls else None
+    uvicorn.Server(config).run([listening])
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    headers = None
+    if isinstance(error, HTTPException):
+        status, message, headers = error.status_code, error.detail, error.headers
+    elif isinstance(error, RequestValidationError):
+        status, message = 400, explain_problems(error.errors())
+    elif isinstance(error, OperationalError):
+        status, message = 503, "The database cannot be reached."
+    else:
+        status, message = {NotFoundError: 404, ActionError: 409}.get(type(error), 400), str(error)
+    path = request.scope["path"]
+    if path.startswith(("/api/", "/dicom-web/")) or path in OPEN_PATHS:
+        return JSONResponse({"detail": message}, status, headers)
+    return (
+        RedirectResponse("/sign-in", 303) if status == 401 else pages.render(request, "error", status, message=message)
+    )

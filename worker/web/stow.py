@@ -1,0 +1,90 @@
+"""STOW-RS as a way in, with the listener's guarantees."""
+
+import asyncio
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import JSONResponse
+from pydicom import Dataset
+from starlette.requests import ClientDisconnect
+
+from dicom_io.header import IMAGE_CLASSES, describe, read_header, text
+from dicom_io.incoming import Transfer
+from dicom_io.listener import OUT_OF_RESOURCES, failure_status
+from dicom_io.multipart import PartReceiver
+from pipeline.errors import UnreadableError
+from worker.intake import Intake
+from worker.web.access import OwnSite, Storer
+
+router = APIRouter(prefix="/dicom-web", tags=["DICOMweb"])
+
+CLASS_NOT_SUPPORTED, DOES_NOT_MATCH = 0x0122, 0xA900
+WRITE_BYTES = 2**20
+
+
+@dataclass
+class _Receipt:
+    intake: Intake
+    sender: str
+    study_uid: str | None
+    stored: list[Dataset] = field(default_factory=list)
+    failed: list[Dataset] = field(default_factory=list)
+
+    def take(self, part: Transfer) -> None:
+        entry, status = Dataset(), None
+        try:
+            header = read_header(part.finish())
+            instance = describe(header, part.path)
+            entry.ReferencedSOPClassUID, entry.ReferencedSOPInstanceUID = (
+                instance.sop_class_uid,
+                instance.sop_instance_uid,
+            )
+            if instance.sop_class_uid not in IMAGE_CLASSES:
+                status = CLASS_NOT_SUPPORTED
+            elif self.study_uid not in (None, text(header, "StudyInstanceUID")):
+                status = DOES_NOT_MATCH
+            else:
+                self.intake.store(part.path, self.sender)
+        except Exception as error:
+            status = failure_status(error, self.sender)[0]
+        if status:
+            entry.FailureReason = status
+        (self.failed if status else self.stored).append(entry)
+
+    def answer(self) -> Response:
+        body = Dataset()
+        body.ReferencedSOPSequence = self.stored
+        status_code = 200
+        if self.failed:
+            body.FailedSOPSequence = self.failed
+            is_our_fault = any(entry.FailureReason == OUT_OF_RESOURCES for entry in self.failed)
+            status_code = 202 if self.stored else 503 if is_our_fault else 409
+        return JSONResponse(body.to_json_dict(), status_code, media_type="application/dicom+json")
+
+
+@router.post("/studies")
+@router.post("/studies/{study_uid}")
+async def store_instances(request: Request, site: OwnSite, user: Storer) -> Response:
+    """Takes `multipart/related; type="application/dicom"`. An instance is listed as stored once its row is committed."""
+    receipt = _Receipt(Intake(site), user.name, request.path_params.get("study_uid"))
+    try:
+        receiver = PartReceiver(request.headers.get("content-type", ""), site.spool.incoming, receipt.take)
+    except UnreadableError as error:
+        raise HTTPException(415, str(error)) from error
+    with closing(receiver):
+        try:
+            stream, pending = request.stream(), bytearray()
+            while chunk := await asyncio.wait_for(anext(stream, b""), site.settings.network_timeout_s):
+                pending += chunk
+                if len(pending) >= WRITE_BYTES:
+                    await run_in_threadpool(receiver.write, bytes(pending))
+                    pending.clear()
+            await run_in_threadpool(receiver.write, bytes(pending))
+            receiver.check_ended()
+        except (UnreadableError, TimeoutError, ClientDisconnect) as error:
+            raise HTTPException(400, str(error) or "The request stalled or was broken off.") from error
+    if not (receipt.stored or receipt.failed):
+        raise HTTPException(400, "The message has no parts.")
+    return receipt.answer()
