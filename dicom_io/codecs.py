@@ -117,21 +117,21 @@ class FrameDecoder:
         return np.asarray(pixels)
 
     def _unpack(self, data: bytes) -> Any:
-        pixels, _ = get_decoder(self.syntax).as_array(
-            encapsulate([data]) if self.syntax.is_encapsulated else data,
-            raw=True,
-            rows=self.height_px,
-            columns=self.width_px,
-            number_of_frames=1,
-            samples_per_pixel=3,
-            bits_allocated=count(self.header, "BitsAllocated"),
-            bits_stored=self.bits,
-            pixel_representation=0,
-            planar_configuration=count(self.header, "PlanarConfiguration"),
-            photometric_interpretation=self.photometric if self.photometric.startswith("YBR_FULL") else "RGB",
-            pixel_keyword="PixelData",
-            pixel_vr=self.pixel_vr,
-        )
+        layout: dict[str, Any] = {
+            "rows": self.height_px,
+            "columns": self.width_px,
+            "number_of_frames": 1,
+            "samples_per_pixel": 3,
+            "bits_allocated": count(self.header, "BitsAllocated"),
+            "bits_stored": self.bits,
+            "pixel_representation": 0,
+            "planar_configuration": count(self.header, "PlanarConfiguration"),
+            "photometric_interpretation": self.photometric if self.photometric.startswith("YBR_FULL") else "RGB",
+            "pixel_keyword": "PixelData",
+            "pixel_vr": self.pixel_vr,
+        }
+        source = encapsulate([data]) if self.syntax.is_encapsulated else data
+        pixels, _ = get_decoder(self.syntax).as_array(source, raw=True, **layout)
         return pixels
 
 

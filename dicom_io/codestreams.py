@@ -22,6 +22,8 @@ def inspect_jpeg(data: bytes) -> Codestream:
     """Also reads JPEG-LS, which shares the markers."""
     at, segments = 2, {}
     while (marker := data[at + 1]) != START_OF_SCAN:
+        if data[at] != 0xFF:
+            raise ValueError("not a marker")
         length = -1 if marker == 0xFF else int.from_bytes(data[at + 2 : at + 4])
         segments[marker] = data[at + 4 : at + 2 + length]
         at += 2 + length

@@ -23,6 +23,7 @@ PIXEL_DATA_TAG = 0x7FE00010
 ITEM_TAG, SEQUENCE_END_TAG = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
 # JPEG and JPEG-LS; JPEG 2000 and JPEG XL, each bare or in its container.
 FRAME_SIGNATURES = (b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP", b"\0\0\0\x0cJXL", b"\xff\x0a")
+NOT_A_FRAME = b"too large"
 TRUNCATED = "The file is cut short: it ends before its pixel data does. Send it again."
 
 
@@ -33,6 +34,8 @@ class Frames:
             self.header = parse_header(file)
             self.count = count(self.header, "NumberOfFrames", 1)
             _check_limits(self.header)
+            # Room for a padded frame of noise, with an ICC profile of its own.
+            self._max_frame_bytes = 2 * _native_frame_bytes(self.header) + 32 * 2**20
             self.syntax = self.header.file_meta.TransferSyntaxUID
             self.positions: Positions | None = None
             at = file.tell()
@@ -46,10 +49,12 @@ class Frames:
             self._index_pixels(file.fileno(), file.tell())
 
     def read(self, frame: int) -> bytes:
+        fragments = range(self._first_fragments[frame], self._first_fragments[frame + 1])
+        if sum(self._lengths[i] for i in fragments) > self._max_frame_bytes:
+            return NOT_A_FRAME
         # Opening for each frame costs microseconds, and a slide of many parts then holds no descriptors.
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
-            fragments = range(self._first_fragments[frame], self._first_fragments[frame + 1])
             return b"".join(os.pread(descriptor, self._lengths[i], self._offsets[i]) for i in fragments)
         finally:
             os.close(descriptor)

@@ -14,7 +14,8 @@ UNDEFINED_LENGTH = 0xFFFFFFFF
 ITEM, ITEM_END, SEQUENCE_END = 0xFFFEE000, 0xFFFEE00D, 0xFFFEE0DD
 PLANE_POSITION, OPTICAL_PATH = 0x0048021A, 0x00480207
 COLUMN, ROW, Z_OFFSET, PATH_IDENTIFIER = 0x0048021E, 0x0048021F, 0x0040074A, 0x00480106
-LONG_VRS = np.frombuffer(b"OBODOFOLOVOWSQSVUCUNURUTUV", "<u2")
+HAS_LONG_LENGTH = np.isin(np.arange(2**16), np.frombuffer(b"OBODOFOLOVOWSQSVUCUNURUTUV", "<u2"))
+UNKNOWN_VR = int.from_bytes(b"UN", "little")
 ABSENT = -(2**40)
 TEXT_BYTES = 16
 MAX_DEPTH = 64
@@ -38,12 +39,12 @@ def read_positions(data: Pixels, start: int, frame_count: int, *, implicit: bool
     return Positions(places[0], places[1], z_offsets, optical_paths), end
 
 
-@njit(cache=True, inline="always")
+@njit(cache=True)
 def _uint16(data: Pixels, at: int) -> int:
-    return int(data[at]) | int(data[at + 1]) << 8
+    return int(np.int64(data[at]) + 256 * np.int64(data[at + 1]))
 
 
-@njit(cache=True, inline="always")
+@njit(cache=True)
 def _uint32(data: Pixels, at: int) -> int:
     return _uint16(data, at) | _uint16(data, at + 2) << 16
 
@@ -58,17 +59,17 @@ def _walk(data: Pixels, at: int, implicit: bool, places: Integers, texts: Pixels
         tag = _uint16(data, at) << 16 | _uint16(data, at + 2)
         if tag >> 16 == 0xFFFE or depth >= implicit_below:
             length, at = _uint32(data, at + 4), at + 8
-        elif (vr := _uint16(data, at + 4)) in LONG_VRS:
-            length, at = _uint32(data, at + 8), at + 12
-            if vr == 0x4E55:  # "UN"
+        elif HAS_LONG_LENGTH[_uint16(data, at + 4)]:
+            if _uint16(data, at + 4) == UNKNOWN_VR:
                 implicit_below = depth + 1
+            length, at = _uint32(data, at + 8), at + 12
         else:
             length, at = _uint16(data, at + 6), at + 8
 
         if tag in (ITEM_END, SEQUENCE_END):
             depth -= 1
         elif depth == 0 or length == UNDEFINED_LENGTH or tag in (ITEM, PLANE_POSITION, OPTICAL_PATH):
-            frame += depth == 1
+            frame += 1 if depth == 1 else 0
             ends[depth] = len(data) if length == UNDEFINED_LENGTH else at + length
             depth += 1
         elif at + length > len(data):
@@ -79,7 +80,7 @@ def _walk(data: Pixels, at: int, implicit: bool, places: Integers, texts: Pixels
                     places[tag - COLUMN, frame] = np.int32(_uint32(data, at))
                 elif tag in (Z_OFFSET, PATH_IDENTIFIER):
                     for index in range(min(length, TEXT_BYTES)):
-                        texts[int(tag == PATH_IDENTIFIER), frame, index] = data[at + index]
+                        texts[1 if tag == PATH_IDENTIFIER else 0, frame, index] = data[at + index]
             at += length
 
         while depth > 0 and at >= ends[depth - 1]:

@@ -12,7 +12,7 @@ from dicom_io.geometry import slide_geometry
 from dicom_io.header import pixel_size, read_header
 from dicom_io.scans import Level, Scan
 from dicom_io.tiles import Tiles
-from pipeline.arrays import Pixels
+from pipeline.arrays import Floats, Pixels
 from pipeline.errors import NotAnalyzableError, UnreadableError
 from pipeline.pixels import StillImage, paste, resample, to_srgb
 from pipeline.slide import GLASS, Box, Condition, PixelSize, Reading, Slide
@@ -83,7 +83,7 @@ class _LevelReader:
         self.cache, self.condition = pyramid._cache, pyramid.condition
         self.downsample = pyramid.scan.downsample(tiles.level)
         self.icc_profile = tiles.icc_profile
-        self.offset_px = np.zeros(2)
+        self.offset_px: Floats = np.zeros(2)
         base, own = slide_geometry(pyramid._base_header), slide_geometry(tiles.header)
         if base and own and base.frame_of_reference_uid == own.frame_of_reference_uid:
             # Most writers state a corner, where the standard asks for a center. It is half a pixel.

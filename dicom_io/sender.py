@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from pydicom import Dataset, uid
-from pynetdicom import Association, build_context, evt
+from pynetdicom import build_context, evt
+from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.sop_class import (  # type: ignore[attr-defined]
     StorageCommitmentPushModel,

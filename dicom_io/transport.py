@@ -8,7 +8,8 @@ import time
 from collections import defaultdict
 from typing import Any
 
-from pynetdicom import AE, Association, _config, dimse_messages, evt
+from pynetdicom import AE, _config, dimse_messages, evt
+from pynetdicom.association import Association
 from pynetdicom.transport import ThreadedAssociationServer
 
 from dicom_io.incoming import Incoming, Transfer

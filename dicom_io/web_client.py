@@ -1,15 +1,16 @@
 """DICOMweb as a client: storing reports, and finding and fetching studies."""
 
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import requests
-from dicomweb_client import DICOMwebClient
 from pydicom import Dataset
 
 from dicom_io.header import count, text, values
 from dicom_io.sender import PeerError, RefusedError, check_status
+from dicom_io.writer import encode
 
 # These say that this object is unwelcome. A wrong token or URL is mended by an operator, so it is waited out.
 REFUSING_HTTP_STATUSES = {400, 409, 413, 415}
@@ -24,6 +25,7 @@ class WebClient:
     @contextmanager
     def session(self) -> Iterator[requests.Session]:
         with requests.Session() as session:
+            session.headers["Accept"] = "application/dicom+json"
             session.headers.update({"Authorization": f"Bearer {self.token}"} if self.token else {})
             try:
                 yield session
@@ -39,19 +41,25 @@ class WebClient:
 
     def search(self, path: str, parameters: dict[str, str | int]) -> list[Dataset]:
         with self.session() as session:
-            headers = {"Accept": "application/dicom+json"}
-            answer = session.get(f"{self.url}/{path}", params=parameters, headers=headers, timeout=self.timeout_s)
+            answer = session.get(f"{self.url}/{path}", params=parameters, timeout=self.timeout_s)
             answer.raise_for_status()
             return [Dataset.from_json(match) for match in answer.json()] if answer.content else []
 
     def store(self, dataset: Dataset) -> None:
         """Some servers answer 200 or 202 and name the failure only in the body."""
+        boundary = uuid.uuid4().hex
+        start, end = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n", f"\r\n--{boundary}--\r\n"
+        headers = {"Content-Type": f'multipart/related; type="application/dicom"; boundary={boundary}'}
         with self.session() as session:
-            client = DICOMwebClient(self.url, session=session, timeout=self.timeout_s)
-            client.set_http_retry_params(retry=False)
-            answer = client.store_instances([dataset])
+            body = start.encode() + encode(dataset) + end.encode()
+            reply = session.post(
+                f"{self.url}/studies", body, headers=headers, timeout=self.timeout_s, allow_redirects=False
+            )
+            if reply.status_code not in (200, 202):
+                raise requests.HTTPError(response=reply)
+            answer = Dataset.from_json(reply.json()) if reply.content else Dataset()
         for failure in values(answer, "FailedSOPSequence"):
             check_status(count(failure, "FailureReason", 0xC000), "The DICOMweb server")
         stored = {text(entry, "ReferencedSOPInstanceUID") for entry in values(answer, "ReferencedSOPSequence")}
-        if stored and dataset.SOPInstanceUID not in stored:
+        if (stored or reply.status_code == 202) and dataset.SOPInstanceUID not in stored:
             raise PeerError("The DICOMweb server did not confirm that it stored the object.")

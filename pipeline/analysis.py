@@ -74,7 +74,9 @@ def analyze(slide: Slide, model: Model, progress: Progress = lambda _share: None
         device=model.device,
         seconds={**stopwatch.seconds, "total": time.perf_counter() - started},
         overview=picture,
-        heat_map=_heat_map(scores, grid) if grid and judgment.familiar and judgment.malignancy is not None else None,
+        heat_map=_heat_map(scores, grid, surveyed)
+        if grid and surveyed and judgment.familiar and judgment.malignancy is not None
+        else None,
         fields=[
             ScoredField(grid.box(s.cell), _probability(s), s.fullness, s.patch_votes)
             for s in scores
@@ -137,8 +139,8 @@ def _probability(score: FieldScore) -> float | None:
     return None if score.log_odds is None or score.unfamiliar == BLURRED else float(sigmoid(suspicion(score)))
 
 
-def _heat_map(scores: list[FieldScore], grid: Grid) -> HeatMap:
+def _heat_map(scores: list[FieldScore], grid: Grid, surveyed: Survey) -> HeatMap:
     cells = np.full((grid.rows, grid.columns), np.nan)
     for score in scores:
         cells[score.cell] = _probability(score)
-    return HeatMap(cells, grid.cell_width_px, grid.cell_height_px)
+    return HeatMap(cells, grid.cell_width_px, grid.cell_height_px, surveyed.wanted)

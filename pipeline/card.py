@@ -107,6 +107,8 @@ class Limits(Frozen):
     malignant_from: float
     # Standard deviation of the log-odds of fields without malignancy.
     benign_spread: float
+    # In standard deviations of other patients' distances from the training data.
+    unfamiliar_from: float
     # Patches' worth of tissue in a typical training field.
     full_weight: float
     min_sharpness: float

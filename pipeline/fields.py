@@ -38,7 +38,12 @@ class Field:
     cell: Cell
     tissue_mm2: float
     unread_mm2: float
+    # How many patches would fit if it were all tissue.
+    capacity: int
+    # The weight of its patches before the relevance filter.
+    unfiltered_weight: float
     colors: Floats
+    palette: Floats
     hlac: Floats
     # The rest has one row for each patch. Its weight is its share of tissue.
     weights: Floats
@@ -50,8 +55,16 @@ class Field:
         per_patch = {name: getattr(self, name)[kept] for name in ("weights", "sharpness", "brightness", "features")}
         return replace(self, **per_patch)
 
+    @property
+    def coverage(self) -> float:
+        return float(self.weights.sum() / self.capacity)
+
     def pooled(self) -> Floats:
         return np.asarray(self.weights @ self.features / self.weights.sum())
+
+    def pooled_with_context(self) -> Floats:
+        """Adds what color standardization took away, and HLAC. Repeating the six colors gives them weight."""
+        return np.concatenate([self.pooled(), np.repeat(self.colors, 6), np.log1p(self.hlac / self.weights.mean())])
 
 
 class Stopwatch:
@@ -120,12 +133,13 @@ class Extractor:
             pixels = _at_least_one_patch(reading.pixels, recipe.patch_px)
             tissue = _tissue_mask(pixels, recipe.scale_mpp, glass)
             lab = color.to_lab(pixels)
-            windows = [
+            places = [
                 np.s_[y : y + recipe.patch_px, x : x + recipe.patch_px]
                 for y in patch_offsets(pixels.shape[0], recipe.patch_px)
                 for x in patch_offsets(pixels.shape[1], recipe.patch_px)
             ]
-            windows = [window for window in windows if tissue[window].mean() >= MIN_PATCH_TISSUE]
+            windows = [window for window in places if tissue[window].mean() >= MIN_PATCH_TISSUE]
+            unfiltered_weight = float(sum(tissue[window].mean() for window in windows))
         if windows and self.relevance and not self._filters_on_own_features:
             with stopwatch.stage("filter"):
                 is_relevant = self.relevance.decide(pftas(np.stack([pixels[window] for window in windows])))[:, 0] > 0
@@ -141,7 +155,10 @@ class Extractor:
                 cell=cell,
                 tissue_mm2=float(np.count_nonzero(tissue) * pixel_mm2),
                 unread_mm2=float(np.count_nonzero(reading.unread) * pixel_mm2),
+                capacity=len(places),
+                unfiltered_weight=unfiltered_weight,
                 colors=colors,
+                palette=color.palette(lab, tissue),
                 hlac=autocorrelation,
                 weights=np.array([tissue[window].mean() for window in windows]),
                 sharpness=quality[:, 0],

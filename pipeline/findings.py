@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from pipeline.arrays import Floats, Pixels
+from pipeline.arrays import Floats, Mask, Pixels
 from pipeline.slide import Box
 
 DISCLAIMER = "For research use only. Not a medical device. Not verified by a pathologist."
@@ -54,6 +54,8 @@ class HeatMap:
     scores: Floats
     cell_width_px: int
     cell_height_px: int
+    # Over the whole image, at any size.
+    tissue: Mask
 
 
 class ScoredField(NamedTuple):

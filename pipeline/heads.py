@@ -26,6 +26,10 @@ class Svm:
         return np.asarray(np.exp(exponents, out=exponents) @ self.weights + self.bias)
 
 
+def thinness(coverage: float) -> float:
+    return 1 / max(coverage, 0.05)
+
+
 @dataclass(frozen=True)
 class Novelty:
     """The length that a vector keeps outside `basis`, in standard deviations of unseen patients' lengths.
@@ -38,7 +42,7 @@ class Novelty:
     basis: Floats
     # Box-Cox exponent: 1 leaves the distance as it is, and less evens out its long tail.
     power: Floats
-    # Expected value: a constant, plus a part that falls with the number of patches averaged.
+    # Expected value: a constant, plus a part that falls as tissue covers more of the field.
     expected: Floats
     spread: Floats
 
@@ -47,8 +51,8 @@ class Novelty:
         squares = np.square(scaled).sum(axis=-1) - np.square(scaled @ self.basis).sum(axis=-1)
         return np.asarray(np.sqrt(squares.clip(0)) ** self.power)
 
-    def score(self, vector: Floats, weight: float) -> float:
-        return float((self.distance(vector) - self.expected @ [1, 1 / max(weight, 0.5)]) / self.spread)
+    def score(self, vector: Floats, coverage: float) -> float:
+        return float((self.distance(vector) - self.expected @ [1, thinness(coverage)]) / self.spread)
 
 
 @dataclass(frozen=True)

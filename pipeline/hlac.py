@@ -88,6 +88,6 @@ def _mask_sums(padded: Integers, margin: int, distances: Integers, masks: Intege
                 center, second, third = factors[CENTER], factors[masks[mask, 0]], factors[masks[mask, 1]]
                 total = 0
                 for x in range(width):
-                    total += np.int32(center[x] * second[x] * third[x])
+                    total += int(np.int32(center[x] * second[x] * third[x]))
                 sums[index, mask] += total
     return sums

@@ -9,7 +9,7 @@ from pipeline.pixels import resample
 
 # Cividis runs from blue to yellow and reads the same with any kind of color blindness.
 COLOR_MAP = cv2.COLORMAP_CIVIDIS
-OVERLAY_OPACITY = 0.55
+OVERLAY_OPACITY = 0.45
 OUTLINE_COLORS = {RegionKind.SUSPICIOUS: (0, 0, 0), RegionKind.ANOMALOUS: (0, 114, 178)}
 OTHER_OUTLINE_COLOR = (110, 110, 110)
 
@@ -26,7 +26,8 @@ def heat_map_picture(findings: Findings) -> Pixels:
         colors = np.asarray(cv2.applyColorMap(levels, COLOR_MAP))[..., ::-1][rows].take(columns, axis=1)
         tinted = cv2.addWeighted(colors, OVERLAY_OPACITY, picture, 1 - OVERLAY_OPACITY, 0)
         is_scored = np.isfinite(heat_map.scores)[rows].take(columns, axis=1)
-        cv2.copyTo(tinted, is_scored.view(np.uint8), picture)
+        is_tissue = resample(heat_map.tissue.view(np.uint8), width, height) > 0
+        cv2.copyTo(tinted, (is_scored & is_tissue).view(np.uint8), picture)
     for number, region in reversed(list(enumerate(findings.regions, 1))):
         outline = (np.array(region.outline_px) * scale).astype(np.int32)
         color = OUTLINE_COLORS.get(region.kind, OTHER_OUTLINE_COLOR)

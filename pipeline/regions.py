@@ -31,11 +31,14 @@ def find_regions(
     members: dict[RegionKind, list[FieldScore]] = {kind: [] for kind in MAX_REGIONS}
     for field in scores:
         kinds = {
-            RegionKind.SUSPICIOUS: judgment.familiar and suspicion(field) > 0,
+            RegionKind.SUSPICIOUS: judgment.familiar and suspicion(field) > (0 if field.fullness > 0.5 else 1),
             RegionKind.ANOMALOUS: judgment.familiar and suspicion(field) <= 0 and strangeness(field) > anomalous_from,
             RegionKind.UNREAD: field.unread_mm2,
             RegionKind.ARTIFACT: field.artifact_mm2,
-            RegionKind.UNFAMILIAR: judgment.familiar and field.unfamiliar and not field.artifact_mm2,
+            RegionKind.UNFAMILIAR: judgment.familiar
+            and field.unfamiliar
+            and field.fullness > 0.5
+            and not field.artifact_mm2,
         }
         for kind in filter(kinds.get, kinds):
             members[kind].append(field)

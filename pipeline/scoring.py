@@ -10,16 +10,13 @@ from pipeline.fields import Field
 from pipeline.heads import Heads, Svm
 from pipeline.layout import Cell
 
-# A field is unfamiliar past this many standard deviations of other patients' fields.
-UNFAMILIAR_TEXTURE_SIGMAS = 1.8
-UNFAMILIAR_COLOR_SIGMAS = 2.2
 # HLAC's weight beside the encoder's features in the anomaly score.
 HLAC_SHARE = 0.33
 
 BLURRED, DARK = "it is blurred", "it is folded or far darker than the training images"
 UNLIKE_COLORS = "its colors differ from the training images (another stain, scanner or lab)"
 UNLIKE_TEXTURE = "its structure differs from the training images (another organ, scale or lab)"
-IRRELEVANT = "the relevance filter kept none of it"
+IRRELEVANT = "the relevance filter took it for glass, as it does with badly blurred tissue"
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,7 @@ class FieldScore:
     cell: Cell
     tissue_mm2: float
     unread_mm2: float
-    # Tissue under blur or a fold.
+    # Tissue under blur or a fold, or dropped by the filter.
     artifact_mm2: float = 0
     fullness: float = 0
     log_odds: float | None = None
@@ -45,7 +42,8 @@ def sigmoid(log_odds: Floats | float) -> Floats:
 def field_log_odds(field: Field, classifier: Svm, aggregation: str) -> tuple[float, tuple[bool, ...]]:
     """Also returns the patches' own votes, which pooling does not have."""
     if aggregation == "pool":
-        return float(classifier.decide(field.pooled()[None])[0, 0]), ()
+        # A classifier that was fitted without the context has fewer inputs.
+        return float(classifier.decide(field.pooled_with_context()[None, : len(classifier.mean)])[0, 0]), ()
     patches = classifier.decide(field.features)[:, 0]
     share = float(np.clip(np.mean(sigmoid(patches) if aggregation == "sum" else patches > 0), 1e-3, 1 - 1e-3))
     return float(np.log(share / (1 - share))), tuple((patches > 0).tolist())
@@ -58,27 +56,29 @@ def blend_anomaly(feature_score: float, hlac_score: float) -> float:
 def score_field(field: Field, card: Card, heads: Heads) -> FieldScore:
     limits, areas = card.limits, (field.cell, field.tissue_mm2, field.unread_mm2)
     if not len(field.weights):
-        # Slivers at a tissue's edge fill no patch. They are not the filter's doing.
-        return FieldScore(*areas, unfamiliar=IRRELEVANT if field.tissue_mm2 > card.recipe.patch_mm2 / 2 else None)
+        # A sliver at a tissue's edge fills no patch. That is not the filter's doing.
+        is_sliver = field.unfiltered_weight < 0.5
+        return FieldScore(*areas) if is_sliver else FieldScore(*areas, field.tissue_mm2, unfamiliar=IRRELEVANT)
     blurred, dark = field.sharpness < limits.min_sharpness, field.brightness < limits.min_brightness
-    artifact_share = float(field.weights[blurred | dark].sum() / field.weights.sum())
+    # The filter takes badly blurred tissue for glass, and what it drops has not been looked at either.
+    artifact_share = round(1 - float(field.weights[~(blurred | dark)].sum()) / field.unfiltered_weight, 6)
     # Dense tumor is dark too, so dark patches are still classified. Blurred ones only if nothing else is left.
     classified = field if blurred.all() else field.only(~blurred)
     clean = classified if (blurred | dark).all() else field.only(~(blurred | dark))
-    pooled, weight = clean.pooled(), float(clean.weights.sum())
+    pooled, coverage = clean.pooled(), clean.coverage
 
     unfamiliar = None
     if artifact_share > 0.5:
-        unfamiliar = BLURRED if blurred.sum() >= dark.sum() else DARK
-    elif heads.unlike_training and heads.unlike_training.score(pooled, weight) > UNFAMILIAR_TEXTURE_SIGMAS:
+        unfamiliar = DARK if dark.sum() > blurred.sum() else BLURRED if blurred.any() else IRRELEVANT
+    elif heads.unlike_training and heads.unlike_training.score(pooled, coverage) > limits.unfamiliar_from:
         unfamiliar = UNLIKE_TEXTURE
-    elif heads.unlike_colors and heads.unlike_colors.score(field.colors, weight) > UNFAMILIAR_COLOR_SIGMAS:
+    elif heads.unlike_colors and heads.unlike_colors.score(field.palette, coverage) > limits.unfamiliar_from:
         unfamiliar = UNLIKE_COLORS
 
-    anomaly = hlac = heads.unlike_normal_hlac.score(field.hlac, weight) if heads.unlike_normal_hlac else None
+    anomaly = hlac = heads.unlike_normal_hlac.score(field.hlac, coverage) if heads.unlike_normal_hlac else None
     if heads.unlike_normal and hlac is not None:
         # HLAC sees the whole field, artifacts included.
-        anomaly = blend_anomaly(heads.unlike_normal.score(pooled, weight), 0 if artifact_share else hlac)
+        anomaly = blend_anomaly(heads.unlike_normal.score(pooled, coverage), 0 if artifact_share else hlac)
         anomaly /= limits.anomaly_spread
     log_odds, votes = (
         field_log_odds(classified, heads.classifier, card.recipe.aggregation) if heads.classifier else (None, ())

@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.arrays import Floats, Pixels
 from pipeline.collage import Collage, Ellipse
-from pipeline.pictures import png
+from pipeline.pictures import jpeg, png
 from pipeline.slide import Box, PixelSize
 
 MPP = 1.0
@@ -16,7 +16,7 @@ CELL_PX = 288
 CELLS_PER_FIELD = 2
 PICTURES_PER_KIND = 12
 STROMA, CYTOPLASM, NUCLEUS, LUMEN = (232, 168, 202), (204, 134, 188), (88, 48, 138), (243, 238, 244)
-PATIENT_COUNT, FIELDS_PER_PATIENT = 24, 4
+PATIENT_COUNT, FIELDS_PER_PATIENT = 20, 6
 
 
 def draw_tissue(random: np.random.Generator, tint: Floats, *, lesion: bool) -> Pixels:
@@ -57,19 +57,21 @@ def synthetic_slide(
         row, column = (max(round(center / cell_px) - 2, 0) for center in (main.y_px, main.x_px))
         layout[row : row + 4, column : column + 4] += PICTURES_PER_KIND
     outlines = [main, Ellipse(0.83 * width_px, 0.36 * height_px, 0.11 * width_px, 0.22 * height_px)]
-    resized = [np.asarray(cv2.resize(picture, (cell_px, cell_px))) for picture in pictures]
+    resized = [np.asarray(cv2.resize(picture, (cell_px, cell_px)), np.uint8) for picture in pictures]
     return Collage(resized, layout, width_px, height_px, PixelSize(mpp, mpp), outlines=outlines)
 
 
-def synthetic_field(seed: int, *, lesion: bool, at_edge: bool = False) -> Pixels:
+def synthetic_field(seed: int, *, lesion: bool, at_edge: bool = False, mixed: bool = False) -> Pixels:
     random = np.random.default_rng(seed)
     tint, count, side_px = _tint(random), CELLS_PER_FIELD + 1, CELLS_PER_FIELD * CELL_PX
-    pictures = [draw_tissue(random, tint, lesion=lesion) for _ in range(count**2)]
+    pictures = [
+        draw_tissue(random, tint, lesion=lesion and not (mixed and random.random() < 0.35)) for _ in range(count**2)
+    ]
     collage = Collage(pictures, np.arange(count**2).reshape(count, count), side_px, side_px, PixelSize(MPP, MPP))
     x, y = random.integers(CELL_PX, size=2).tolist()
     if at_edge:
         angle, radius = random.uniform(0, math.tau), 2 * side_px
-        distance = radius - random.uniform(0, 0.3) * side_px
+        distance = radius - random.uniform(-0.15, 0.3) * side_px
         center = x + side_px / 2 + distance * math.cos(angle), y + side_px / 2 + distance * math.sin(angle)
         collage.outlines = [Ellipse(*center, radius, radius)]
     return collage.read(Box(x, y, side_px, side_px), side_px, side_px).pixels
@@ -80,9 +82,10 @@ def write_training_set(folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     lines = ["path,label,patient,mpp"]
     for patient, number in np.ndindex(PATIENT_COUNT, FIELDS_PER_PATIENT):
-        name, lesion = f"{patient}-{number}.png", patient % 3 == 2
-        field = synthetic_field(10_000 + patient * FIELDS_PER_PATIENT + number, lesion=lesion, at_edge=number % 2 == 1)
-        (folder / name).write_bytes(png(field))
+        lesion, seed = patient % 2 == 1, 10_000 + patient * FIELDS_PER_PATIENT + number
+        field = synthetic_field(seed, lesion=lesion, at_edge=number % 3 == 1, mixed=number % 3 == 2)
+        name, content = (f"{seed}.jpg", jpeg(field, 90)) if number % 2 else (f"{seed}.png", png(field))
+        (folder / name).write_bytes(content)
         lines.append(f"{name},{'malignant' if lesion else 'normal'},synthetic-{patient},{MPP}")
     (folder / "manifest.csv").write_text("\n".join(lines) + "\n")
     return folder / "manifest.csv"

@@ -12,6 +12,7 @@ MIN_COLOR_SHARE = 0.15
 MAX_RED_TO_GREEN = 1.25
 # Red ink is opaque to both green and blue, and clear to red.
 RED_INK_DENSITY = 1.3
+MIN_INK_DENSITY, BLACK_DENSITY, MIN_INK_WIDTH_UM = 0.3, 1.8, 60
 # Faded tissue can be as gray as dust, but it is mottled over a wide area.
 FADED_DENSITY = (0.08, 0.9)
 MIN_FADED_CONTRAST = 10
@@ -26,11 +27,13 @@ def find_tissue(pixels: Pixels, mpp: float, glass: Floats) -> Mask:
     values = np.arange(256, dtype=np.float32)[:, None, None]
     density_of_value = np.log((glass + 1) / (values + 1)).clip(0).astype(np.float32)
     bands = np.array_split(pixels, -(-len(pixels) // ROWS_AT_ONCE))
-    stained, faded = np.concatenate([_classify(np.asarray(cv2.LUT(band, density_of_value))) for band in bands], 1)
+    stained, faded, ink = np.concatenate([_classify(np.asarray(cv2.LUT(band, density_of_value))) for band in bands], 1)
     mottled = _morph(pixels[..., 1], cv2.MORPH_GRADIENT, 3) >= MIN_FADED_CONTRAST
     faded = _morph(faded & mottled, cv2.MORPH_CLOSE, 3) & faded
     faded = _morph(_morph(faded, cv2.MORPH_CLOSE, 3), cv2.MORPH_OPEN, MIN_FADED_WIDTH_UM / mpp)
-    _, fragments, stats, _ = cv2.connectedComponentsWithStats(stained | faded)
+    # Where ink thins out it can look like stain. Blood is as red as ink, but in narrower streaks.
+    inked = _morph(_morph(ink, cv2.MORPH_OPEN, MIN_INK_WIDTH_UM / mpp), cv2.MORPH_DILATE, 7)
+    _, fragments, stats, _ = cv2.connectedComponentsWithStats((stained | faded) & ~inked)
     is_tissue = (stats[:, cv2.CC_STAT_AREA] * mpp**2 >= MIN_FRAGMENT_UM2).astype(np.uint8)
     is_tissue[0] = 0
     return _morph(is_tissue[np.asarray(fragments, np.int32)], cv2.MORPH_CLOSE, MAX_GAP_UM / mpp).view(bool)
@@ -52,13 +55,15 @@ def glass_color(pixels: Pixels) -> Floats:
 
 
 def _classify(density: Floats) -> Pixels:
-    """Two masks: plainly stained, and gray enough to be either faded tissue or dirt."""
+    """Three masks: plainly stained; gray enough to be either faded tissue or dirt; and ink."""
     red, green, blue = np.moveaxis(density, -1, 0)
     most, least = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
     colored = most - least > np.maximum(MIN_COLOR_DENSITY, MIN_COLOR_SHARE * most)
     red_ink = (np.minimum(green, blue) > RED_INK_DENSITY) & (red < 0.25 * blue)
     not_ink = (red < MAX_RED_TO_GREEN * green) & ~red_ink
-    return np.stack([colored & not_ink, not_ink & (most > FADED_DENSITY[0]) & (most < FADED_DENSITY[1])]).view(np.uint8)
+    faded = not_ink & (most > FADED_DENSITY[0]) & (most < FADED_DENSITY[1])
+    ink = (~not_ink & (most > MIN_INK_DENSITY)) | (least > BLACK_DENSITY)
+    return np.stack([colored & not_ink, faded, ink]).view(np.uint8)
 
 
 def _morph(plane: Pixels, operation: int, width_px: float) -> Pixels:

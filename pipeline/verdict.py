@@ -14,8 +14,11 @@ MAX_UNFAMILIAR_SHARE = 0.3
 MAX_ARTIFACT_SHARE = 0.1
 # Of a typical training field.
 MIN_FULLNESS = 0.25
-# Neighbors strengthen a finding, but they share patient, stain and lesion, so only the first few count.
-CORROBORATING_FIELDS = 4
+# Neighbors strengthen a finding, but they share patient, stain and lesion, so only the worst two count.
+CORROBORATING_FIELDS = 2
+# No area explains away a region with this much evidence: in log-odds, two fields at 0.83, or one at 0.96.
+MAX_EVIDENCE_FOR_BENIGN = 3.2
+MAX_SUSPICIOUS_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ def judge(scores: Sequence[FieldScore], card: Card, missing: str | None = None) 
         )
     if unfamiliar_share > MAX_UNFAMILIAR_SHARE:
         cause = causes.most_common(1)[0][0]
-        advice = "Scan it again." if cause in (BLURRED, DARK) else "Train a model on this lab's own images."
+        advice = "Scan it again." if cause in (BLURRED, DARK, IRRELEVANT) else "Train a model on this lab's own images."
         reason = f"{unfamiliar_share:.0%} of the tissue is unfamiliar to the model: {cause}. {advice}"
         return replace(judgment, familiar=False, reason=" ".join(filter(None, [unread, reason])))
 
@@ -60,7 +63,9 @@ def judge(scores: Sequence[FieldScore], card: Card, missing: str | None = None) 
     if _is_malignant(scored, card):
         return replace(judgment, verdict=Verdict.MALIGNANT)
     artifact_share = sum(field.artifact_mm2 for field in scores) / tissue_mm2
-    objection = f"{unread} Send the slide again." if unread else _objection_to_benign(judgment, card, artifact_share)
+    objection = (
+        f"{unread} Send the slide again." if unread else _objection_to_benign(judgment, scored, card, artifact_share)
+    )
     return replace(judgment, reason=objection) if objection else replace(judgment, verdict=Verdict.BENIGN)
 
 
@@ -100,10 +105,17 @@ def _damped(field: FieldScore, score: float) -> float:
     return score * math.sqrt(field.fullness) if score > 0 else score
 
 
+def _worst_evidence(fields: Sequence[FieldScore]) -> float:
+    suspicious = clusters(field for field in fields if suspicion(field) > 0)
+    return max(map(evidence, suspicious)) if suspicious else max(map(suspicion, fields))
+
+
+def _suspicious_share(fields: Sequence[FieldScore]) -> float:
+    return sum(field.tissue_mm2 for field in fields if suspicion(field) > 0) / sum(field.tissue_mm2 for field in fields)
+
+
 def _malignancy(candidates: Sequence[FieldScore], scored: Sequence[FieldScore], card: Card) -> float:
-    suspicious = clusters(field for field in candidates if suspicion(field) > 0)
-    worst = max(map(evidence, suspicious)) if suspicious else max(map(suspicion, candidates))
-    return float(sigmoid(worst - card.limits.benign_spread * area_allowance(scored)))
+    return float(sigmoid(_worst_evidence(candidates) - card.limits.benign_spread * area_allowance(scored)))
 
 
 def _with_scores(judgment: Judgment, scored: Sequence[FieldScore], card: Card) -> Judgment:
@@ -127,7 +139,9 @@ def _is_malignant(scored: Sequence[FieldScore], card: Card) -> bool:
     return any(_malignancy(cluster, scored, card) >= threshold for cluster in anchored)
 
 
-def _objection_to_benign(judgment: Judgment, card: Card, artifact_share: float) -> str | None:
+def _objection_to_benign(
+    judgment: Judgment, scored: Sequence[FieldScore], card: Card, artifact_share: float
+) -> str | None:
     limits = card.limits
     if judgment.malignancy is None:
         finding = "unlike" if judgment.anomalous else "like"
@@ -139,8 +153,10 @@ def _objection_to_benign(judgment: Judgment, card: Card, artifact_share: float) 
             f"The malignancy score {judgment.malignancy:.2f} is uncertain: between {limits.benign_below:.2f} "
             f"and {limits.malignant_from:.2f}. It needs review."
         )
+    if _worst_evidence(scored) > MAX_EVIDENCE_FOR_BENIGN or _suspicious_share(scored) > MAX_SUSPICIOUS_SHARE:
+        return "Some tissue is suspicious, though not enough to call a slide of this size malignant. It needs review."
     if judgment.anomalous:
         return "No malignancy was found, but the tissue is unlike normal tissue. It needs review."
     if artifact_share > MAX_ARTIFACT_SHARE:
-        return f"{artifact_share:.0%} of the tissue is blurred or folded. Scan it again."
+        return f"{artifact_share:.0%} of the tissue is blurred, folded or filtered out. Scan it again."
     return None

@@ -187,7 +187,13 @@ def pick(step: Step) -> None:
             _withdraw(step, loser_id, f"Withdrawn: slide {held.id} is the right version.")
         connection.execute(update(slides).where(slides.c.held_against_id == other.id).values(held_against_id=held.id))
     cancel_jobs(connection, winner_id)
-    reopened = {"set_aside": False, "held_against_id": None, "input_key": None, "purged_at": None, "unsettled": True}
+    reopened: dict[str, Any] = {
+        "set_aside": False,
+        "held_against_id": None,
+        "input_key": None,
+        "purged_at": None,
+        "unsettled": True,
+    }
     set_status(connection, winner_id, Status.RECEIVING, active_at=now(), study_id=held.study_id, **reopened)
 
 
@@ -216,7 +222,13 @@ def _set_aside(step: Step, slide_id: int, reason: str) -> None:
     cancel_jobs(connection, slide_id)
     step.unused_files.extend(file_names(connection, slide_id))
     connection.execute(delete(instances).where(instances.c.slide_id == slide_id))
-    gone = {"set_aside": True, "held_against_id": None, "unsettled": False, "incomplete": False, "purged_at": now()}
+    gone: dict[str, Any] = {
+        "set_aside": True,
+        "held_against_id": None,
+        "unsettled": False,
+        "incomplete": False,
+        "purged_at": now(),
+    }
     set_status(connection, slide_id, Status.SKIPPED, reason, **gone)
 
 

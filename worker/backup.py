@@ -22,7 +22,6 @@ def back_up(site: Site, folder: Path) -> None:
     copy = Site.create(_settings_of(folder))
     copy_rows(site.database, copy.database)
     _copy_spool(site, copy, listed_in=copy)
-    copy.database.engine.dispose()
 
 
 def restore(folder: Path, site: Site) -> None:

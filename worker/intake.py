@@ -60,7 +60,7 @@ class Intake:
         try:
             earlier = copy.sha256 or _digest(self.site.spool.path(copy.file_name), copy.size_bytes)
         except FileNotFoundError:
-            return dataset_bytes(instance.path) == copy.size_bytes
+            return bool(dataset_bytes(instance.path) == copy.size_bytes)
         return earlier == _digest(instance.path, copy.size_bytes)
 
     def _record(self, connection: Connection, instance: Instance, header: Dataset, sender: str) -> str | None:

@@ -13,7 +13,6 @@ SILENCED = (
     "pydicom",
     "pynetdicom",
     "highdicom",
-    "dicomweb_client",
     "urllib3",
     "httpx",
     "uvicorn.access",

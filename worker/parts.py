@@ -93,6 +93,7 @@ def consume(site: Site, part: str, ready: Callable[[], None]) -> None:
     from worker.queue.broker import ANALYSIS_QUEUE, TASK, celery_app, delivery_queue
 
     name, device = process_name(os.getpid()), None
+    run: Callable[[int], None]
     if part == ANALYSIS:
         from worker.queue.analyst import Analyst
 

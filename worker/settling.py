@@ -75,10 +75,8 @@ def _settle(site: Site, connection: Connection, source: str) -> None:
         return
     of_series = instances.c.slide_id.in_(known)
     owners = {
-        uid: owner
-        for uid, owner in connection.execute(
-            select(instances.c.sop_instance_uid, instances.c.slide_id).where(of_series)
-        )
+        row.sop_instance_uid: row.slide_id
+        for row in connection.execute(select(instances.c.sop_instance_uid, instances.c.slide_id).where(of_series))
     }
     latest, unclaimed = known[max(known)], dict(known)
     for scan in gather(load_instances(connection, site.spool, *known)):

@@ -39,7 +39,7 @@ class Graph:
         return self.add("Mul", centered, self.constant(1 / (np.reshape(std, (3, 1, 1)) * 255)))
 
     def serialize(self, features: str) -> bytes:
-        shape = ["batch", self.input_px, self.input_px, 3]
+        shape: list[str | int] = ["batch", self.input_px, self.input_px, 3]
         graph = helper.make_graph(
             self._nodes,
             "encoder",

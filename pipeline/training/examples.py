@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -141,9 +141,9 @@ def _measure_views(slide: Slide, extractor: Extractor) -> list[list[Field]]:
 
 def _as_from_a_pyramid(reading: Reading) -> Reading:
     """Mirrored across the diagonal, and compressed at the model's own scale as a stored level would be."""
-    pixels, unread = (np.ascontiguousarray(plane.swapaxes(0, 1)[::-1, ::-1]) for plane in reading)
+    pixels = np.ascontiguousarray(reading.pixels.swapaxes(0, 1)[::-1, ::-1])
     compressed = imagecodecs.jpeg8_encode(pixels, level=PYRAMID_JPEG_QUALITY, subsampling="420")
-    return Reading(imagecodecs.jpeg8_decode(compressed), unread)
+    return Reading(imagecodecs.jpeg8_decode(compressed), reading.unread.T[::-1, ::-1])
 
 
 def _pack(views: list[list[Field]]) -> dict[str, Any]:
@@ -155,9 +155,9 @@ def _pack(views: list[list[Field]]) -> dict[str, Any]:
 
 def _unpack(arrays: dict[str, Any]) -> list[list[Field]]:
     def field_at(index: int) -> Field:
-        field = Field(**{column.name: arrays[f"{index}.{column.name}"] for column in fields(Field)})
-        cell = (int(field.cell[0]), int(field.cell[1]))
-        return replace(field, cell=cell, tissue_mm2=float(field.tissue_mm2), unread_mm2=float(field.unread_mm2))
+        stored = {column.name: arrays[f"{index}.{column.name}"] for column in fields(Field)}
+        plain = {name: array.item() for name, array in stored.items() if array.ndim == 0}
+        return Field(**stored | plain | {"cell": tuple(stored["cell"].tolist())})
 
     ends = np.cumsum(arrays["counts"])
     return [

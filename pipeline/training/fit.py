@@ -1,5 +1,6 @@
 """Fits every part of a model to measured examples. Each threshold comes from patients left out."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,9 +18,13 @@ from pipeline.training.manifest import Row
 from pipeline.training.novelty import ellipsoid, fit_novelty, subspace
 from pipeline.training.svm import Problem, balanced_weights, calibrated, patient_folds, platt_scaling
 
-TARGET_PRECISION = 0.965
-# However the data falls, a verdict needs a score at least this far from even, and one past this always has it.
-CONFIDENCE_RANGE = (0.7, 0.9)
+TARGET_PRECISION = 0.95
+# However the data falls, a verdict needs the first confidence, and always has it from the second on.
+CONFIDENCE_RANGE = (0.76, 0.9)
+# Colors and HLAC can stand for the staining batch, so the classifier gets them only for a clear gain in AUC.
+MIN_CONTEXT_GAIN = 0.02
+# A model that needs such confidence even for its own lab's patients is trusted less far from its data.
+UNFAMILIAR_SIGMAS, WARY_SIGMAS, WARY_FROM_CONFIDENCE = 2.2, 1.0, 0.88
 TAIL_POWER = 0.2
 FITTED_ON_BENIGN = "The training data has no normal tissue, so the anomaly check was fitted on benign images."
 
@@ -59,16 +64,13 @@ def fit_model(
 ) -> tuple[Card, Heads]:
     samples = Samples.of(examples)
     is_malignant = samples.labeled(Label.MALIGNANT)
-    colors, _ = fit_novelty(samples.fields, samples.patients, lambda field: field.colors, ellipsoid(0.05, TAIL_POWER))
+    colors, _ = fit_novelty(samples.fields, samples.patients, lambda field: field.palette, ellipsoid(0.02, TAIL_POWER))
     heads = Heads(relevance=relevance, unlike_colors=colors)
-    thresholds, benign_spread, subtypes = (0.0, 1.0), 0.0, {}
+    confidence, benign_spread = 1.0, 0.0
+    subtypes: dict[str, Label] = {}
     if is_malignant.any():
         classifier, log_odds = _fit_classifier(samples, recipe)
-        weights = balanced_weights(samples.patients, is_malignant)
-        thresholds = (
-            round(1 - _confidence_needed(-log_odds, ~is_malignant, weights), 2),
-            _confidence_needed(log_odds, is_malignant, weights),
-        )
+        confidence = _confidence_needed(log_odds, is_malignant)
         benign_spread = float(log_odds[~is_malignant].std())
         texture, _ = fit_novelty(samples.fields, samples.patients, Field.pooled, ellipsoid(1, TAIL_POWER))
         subtypes, subtype_svm = _fit_subtypes(samples, recipe)
@@ -82,12 +84,14 @@ def fit_model(
         np.concatenate([getattr(f, name) for f in samples.fields]) for name in ("sharpness", "brightness")
     )
     limits = Limits(
-        benign_below=thresholds[0],
-        malignant_from=thresholds[1],
+        benign_below=round(1 - confidence, 2),
+        malignant_from=confidence,
         benign_spread=benign_spread,
+        unfamiliar_from=WARY_SIGMAS if heads.classifier and confidence >= WARY_FROM_CONFIDENCE else UNFAMILIAR_SIGMAS,
         full_weight=0.8 * float(np.median([field.weights.sum() for field in samples.fields])),
         min_sharpness=float(np.percentile(sharpness, 0.5)) - 0.1,
-        min_brightness=float(np.percentile(brightness, 0.5)) * 0.8,
+        # A model that has seen no tumor would take a dense one for a fold.
+        min_brightness=float(np.percentile(brightness, 0.5)) * 0.8 if heads.classifier else 0,
         anomaly_spread=anomaly_spread,
     )
     rows = [example.row for example in examples]
@@ -114,23 +118,37 @@ def _fit_classifier(samples: Samples, recipe: Recipe) -> tuple[Svm, Floats]:
         (np.flatnonzero(np.isin(owners, train)), np.flatnonzero(np.isin(owners, test))) for train, test in field_folds
     ]
     best = problem.search(folds)
-    fold_svms, decisions = [problem.part(train).fit(*best) for train, _ in folds], np.zeros(len(owners))
+    if recipe.aggregation == "pool":
+        wider = replace(problem, features=np.stack([field.pooled_with_context() for field in samples.fields]))
+        if (best_of_wider := wider.search(folds)).auc > best.auc + MIN_CONTEXT_GAIN:
+            problem, best = wider, best_of_wider
+    fold_svms, decisions = [problem.part(train).fit(best) for train, _ in folds], np.zeros(len(owners))
     for svm, (_, test) in zip(fold_svms, folds, strict=True):
         decisions[test] = svm.decide(problem.features[test])[:, 0]
     scaling, log_odds = platt_scaling(decisions, is_malignant[owners], weights), np.zeros(len(vectors))
-    for svm, (_, test) in zip(fold_svms, field_folds, strict=True):
-        log_odds[test] = [
-            field_log_odds(samples.fields[i], calibrated(svm, *scaling), recipe.aggregation)[0] for i in test
+    if best.auc < _auc_by_luck(*(len(set(patients[side])) for side in (is_malignant, ~is_malignant))):
+        scaling = (0.0, 0.0)
+    for svm, (_, left_out) in zip(fold_svms, field_folds, strict=True):
+        log_odds[left_out] = [
+            field_log_odds(samples.fields[i], calibrated(svm, *scaling), recipe.aggregation)[0] for i in left_out
         ]
-    return calibrated(problem.fit(*best), *scaling), log_odds
+    return calibrated(problem.fit(best), *scaling), log_odds
 
 
-def _confidence_needed(log_odds: Floats, is_right: Mask, weights: Floats) -> float:
-    """The lowest score from which on verdicts reach the target precision."""
-    scores = sigmoid(log_odds)
+def _auc_by_luck(one_side: int, other_side: int) -> float:
+    """What a search could reach with meaningless labels and so many patients. Below it, scores stay at one half."""
+    standard_error = math.sqrt((one_side + other_side + 1) / (12 * one_side * other_side))
+    return min(0.5 + 2.3 * standard_error, 0.95)
+
+
+def _confidence_needed(log_odds: Floats, is_malignant: Mask) -> float:
+    """The lowest confidence, either way, from which on verdicts reach the target precision."""
+    scores, is_right = sigmoid(np.abs(log_odds)), (log_odds > 0) == is_malignant
+    # One standard error, or a single mistake more would move the threshold far.
+    tolerance = (TARGET_PRECISION * (1 - TARGET_PRECISION) / max(len(log_odds) / 2, 100)) ** 0.5
     for threshold in np.arange(*CONFIDENCE_RANGE, 0.01):
         given = scores >= threshold
-        if given.any() and np.average(is_right[given], weights=weights[given]) >= TARGET_PRECISION:
+        if given.any() and is_right[given].mean() >= TARGET_PRECISION - tolerance:
             return round(float(threshold), 2)
     return CONFIDENCE_RANGE[1]
 
@@ -145,7 +163,7 @@ def _fit_subtypes(samples: Samples, recipe: Recipe) -> tuple[dict[str, Label], S
     problem = Problem(
         features, classes[:, None] == np.arange(len(subtypes)), balanced_weights(named.patients, classes), recipe.pca
     )
-    return subtypes, problem.fit(*problem.search(patient_folds(named.patients, classes.tolist())))
+    return subtypes, problem.fit(problem.search(patient_folds(named.patients, classes.tolist())))
 
 
 def _fit_anomaly(heads: Heads, normal: Samples, recipe: Recipe) -> tuple[Heads, float]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.arrays import Floats, Integers
 from pipeline.fields import Field
-from pipeline.heads import Novelty
+from pipeline.heads import Novelty, thinness
 from pipeline.training.svm import SEED, patient_folds
 
 MAX_AXES = 256
@@ -55,9 +55,9 @@ def fit_novelty(
     for train, test in patient_folds(patients, np.zeros(len(fields), bool)):
         novelty = shape(vectors[train])
         distances[test], part_distances[test] = (novelty.distance(vectors[test]), novelty.distance(part_vectors[test]))
-    thinness, part_thinness = (1 / np.maximum([f.weights.sum() for f in group], 0.5) for group in (fields, parts))
-    slope = max(0.0, np.sum(part_distances - distances) / max(np.sum(part_thinness - thinness), 1e-9))
-    residuals = distances - slope * thinness
+    whole, partial = (np.array([thinness(field.coverage) for field in group]) for group in (fields, parts))
+    slope = max(0.0, np.sum(part_distances - distances) / max(np.sum(partial - whole), 1e-9))
+    residuals = distances - slope * whole
     center, spread = residuals.mean(), max(residuals.std(), 1e-9)
     return replace(shape(vectors), expected=np.array([center, slope]), spread=np.array(spread)), (
         residuals - center

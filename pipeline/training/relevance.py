@@ -22,7 +22,6 @@ from pipeline.training.published import KATHER_CLASSES, kather_tiles
 from pipeline.training.svm import FOLD_COUNT, SEED, Problem
 
 TILES_PER_CLASS = 625
-CHUNK_TILES = 25
 
 
 def filter_tiles(name: FilterName, class_sizes: Sequence[int], seed: int = SEED) -> tuple[Integers, Mask]:
@@ -41,7 +40,7 @@ def fit_filter(features: Floats, is_relevant: Mask, components: int | None) -> S
     """The search splits by tile, as the paper does: nearly all empty tiles come from one slide."""
     problem = Problem(features, is_relevant[:, None], np.ones(len(features)), components)
     folds = list(StratifiedKFold(FOLD_COUNT, shuffle=True, random_state=SEED).split(features, is_relevant))
-    return problem.fit(*problem.search(folds))
+    return problem.fit(problem.search(folds))
 
 
 def tile_features(paths: Sequence[Path], recipe: Recipe, runtime: Runtime, track: Track) -> Floats:
@@ -50,15 +49,14 @@ def tile_features(paths: Sequence[Path], recipe: Recipe, runtime: Runtime, track
         replace(runtime, device="cpu") if recipe.filter_encoder == "pftas" else runtime,
     )
 
-    def encode(chunk: Sequence[Path]) -> Floats:
+    def encode(path: Path) -> Floats:
         def compute() -> dict[str, Floats]:
-            return {"features": encoder.encode(np.stack([open_image(path, None).pixels for path in chunk]))}
+            return {"features": encoder.encode(open_image(path, None).pixels[None])}
 
-        return cached([recipe.filter_encoder, *map(file_digest, chunk)], compute)["features"]
+        return np.asarray(cached([recipe.filter_encoder, file_digest(path)], compute)["features"])
 
-    chunks = [paths[start : start + CHUNK_TILES] for start in range(0, len(paths), CHUNK_TILES)]
     with thread_pool(runtime.threads) as pool:
-        return np.concatenate(list(track(pool.map(encode, chunks), len(chunks), "Reading Kather's tiles")))
+        return np.concatenate(list(track(pool.map(encode, paths), len(paths), "Reading Kather's tiles")))
 
 
 def filter_components(recipe: Recipe) -> int | None:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
@@ -24,6 +24,12 @@ MAX_SEARCH_POINTS = 1500
 MAX_FIT_POINTS = 20_000
 
 Split = tuple[Integers, Integers]
+
+
+class Setting(NamedTuple):
+    penalty: float
+    gamma: float
+    auc: float
 
 
 def patient_folds(patients: Sequence[str] | Integers, strata: Sequence[object] | Mask) -> list[Split]:
@@ -52,7 +58,7 @@ class Projection:
     @classmethod
     def fit(cls, features: Floats, components: int | None) -> Self:
         mean, spread = features.mean(axis=0), features.std(axis=0)
-        matrix = np.diag(1 / np.maximum(spread, 0.1 * spread.mean() + 1e-9))
+        matrix = np.diag(1 / np.maximum(spread, 0.1 * np.median(spread) + 1e-9))
         if components and components < features.shape[1]:
             scaled = (features - mean) * matrix.diagonal()
             _, lengths, axes = randomized_svd(scaled, min(components, len(features) - 1), random_state=SEED)
@@ -75,10 +81,12 @@ class Problem:
     def part(self, rows: Integers) -> Self:
         return replace(self, features=self.features[rows], targets=self.targets[rows], weights=self.weights[rows])
 
-    def search(self, folds: Sequence[Split]) -> tuple[float, float]:
+    def search(self, folds: Sequence[Split]) -> Setting:
         """The C and γ with the best out-of-fold AUC."""
         sample = _sample(np.arange(len(self.features)), MAX_SEARCH_POINTS)
-        decisions = {pair: np.zeros(self.targets.shape) for pair in product(PENALTIES, GAMMAS)}
+        decisions: dict[tuple[float, float], Floats] = {
+            pair: np.zeros(self.targets.shape) for pair in product(PENALTIES, GAMMAS)
+        }
         for train, test in folds:
             fold, test = self.part(np.intersect1d(train, sample)), np.intersect1d(test, sample)
             projection = Projection.fit(fold.features, self.components)
@@ -96,9 +104,10 @@ class Problem:
             scores = decisions[pair][sample]
             return sum(roc_auc_score(tested.targets[:, k], scores[:, k], sample_weight=tested.weights) for k in outputs)
 
-        return max(decisions, key=auc)
+        return Setting(*(best := max(decisions, key=auc)), auc(best))
 
-    def fit(self, penalty: float, gamma: float) -> Svm:
+    def fit(self, setting: Setting) -> Svm:
+        penalty, gamma, _ = setting
         fitted = self.part(_sample(np.arange(len(self.features)), MAX_FIT_POINTS))
         projection = Projection.fit(fitted.features, self.components)
         points = projection(fitted.features)
@@ -122,10 +131,7 @@ def platt_scaling(decisions: Floats, targets: Mask, weights: Floats) -> tuple[fl
         np.concatenate([targets, ~targets]),
         np.concatenate([weights * (1 - doubt), weights * doubt]),
     )
-    if regression.coef_[0, 0] <= 0:
-        # The classifier is no better than chance on other patients, so it must say nothing.
-        return 0.0, 0.0
-    return float(regression.coef_[0, 0]), float(regression.intercept_[0])
+    return max(float(regression.coef_[0, 0]), 0), float(regression.intercept_[0])
 
 
 def calibrated(svm: Svm, slope: float, offset: float) -> Svm:

@@ -145,7 +145,12 @@ def _analyze_one(entry: "Input", folder: Path | None, model: "Model", mpp: float
     from pipeline.analysis import analyze
     from worker.outputs import FILE_NAMES, RESULT_FIELDS, build_outputs, region_fields, result_fields
 
-    record = {"source": str(entry.path), "status": "analyzed", **dict.fromkeys(RESULT_FIELDS), "regions": []}
+    record: dict[str, Any] = {
+        "source": str(entry.path),
+        "status": "analyzed",
+        **dict.fromkeys(RESULT_FIELDS),
+        "regions": [],
+    }
     try:
         slide = entry.open(mpp)
         with Progress(console=err, transient=True, disable=not (err.is_terminal and slide.is_whole_slide)) as bar:

@@ -78,7 +78,9 @@ def train(
         training_data=source or f"A lab's own manifest of {len(rows)} images.",
         terms=terms,
     )
-    training = Training(recipe, description, open_one, runtime_of(settings), kather, custom and custom.path, track)
+    training = Training(
+        recipe, description, open_one, runtime_of(settings), kather, custom.path if custom else None, track
+    )
     card, left_out = training.run([replace(row, subtype=None) for row in rows] if ignore_subtype else rows, out_dir)
     if left_out:
         first = ", ".join(row.where for row in left_out[:5])

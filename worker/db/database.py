@@ -1,6 +1,7 @@
 """Connections and transactions that behave alike on SQLite and PostgreSQL."""
 
 import threading
+import weakref
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -42,6 +43,7 @@ class Database:
         )
         # SQLite's own wait sleeps in steps of up to 100 ms. Threads of one process queue here instead.
         self._write_lock: AbstractContextManager[object] = threading.Lock() if self.is_sqlite else nullcontext()
+        weakref.finalize(self, self.engine.dispose)
         if self.is_sqlite:
             event.listen(self.engine, "connect", _apply_pragmas)
 

@@ -129,7 +129,8 @@ class Analyst:
             raise NotAnalyzableError(reason)
         image = open_scan(scan, rule.mpp)
         findings = analyze(image, model, watch.progress)
-        outputs, offered = Outputs(), []
+        outputs = Outputs()
+        offered: list[dict[str, Any]] = []
         if not job.shadow:
             outputs = build_outputs(findings, scan, superseded)
             crops, offered = cut_crops(image, findings)

@@ -23,6 +23,8 @@ from worker.site import Site
 from worker.web import api, health, pages, sign_in, stow
 from worker.web.access import OPEN_PATHS, guard
 
+STATUS_OF_ERROR: dict[type[Exception], int] = {NotFoundError: 404, ActionError: 409}
+
 
 def create_app(site: Site, ready: Callable[[], None] = lambda: None) -> FastAPI:
     @asynccontextmanager
@@ -76,7 +78,7 @@ def _explain(request: Request, error: Exception) -> Response:
     elif isinstance(error, OperationalError):
         status, message = 503, "The database cannot be reached."
     else:
-        status, message = {NotFoundError: 404, ActionError: 409}.get(type(error), 400), str(error)
+        status, message = STATUS_OF_ERROR.get(type(error), 400), str(error)
     path = request.scope["path"]
     if path.startswith(("/api/", "/dicom-web/")) or path in OPEN_PATHS:
         return JSONResponse({"detail": message}, status, headers)

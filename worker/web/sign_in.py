@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
-from worker.tokens import LIFETIMES, close_session, open_session
+from worker.tokens import close_session, open_session
 from worker.web.access import COOKIE, OwnSite
 from worker.web.pages import render
 
@@ -21,9 +21,9 @@ def follow_link(request: Request, site: OwnSite, link: str = "") -> Response:
 def sign_in(request: Request, site: OwnSite, token: Annotated[str, Form()] = "") -> Response:
     if (session := open_session(site.database, token)) is None:
         return render(request, "sign_in", 401, refused=True)
-    response, lifetime = RedirectResponse("/", 303), LIFETIMES["session"]
+    response = RedirectResponse("/", 303)
     is_secure = site.settings.console_url.startswith("https:")
-    response.set_cookie(COOKIE, session, lifetime and int(lifetime.total_seconds()), httponly=True, secure=is_secure)
+    response.set_cookie(COOKIE, session, httponly=True, secure=is_secure)
     return response
 
 

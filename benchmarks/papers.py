@@ -1,0 +1,158 @@
+"""The two papers' tables, as far as the data at hand can show them."""
+
+import argparse
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+from sklearn.model_selection import train_test_split
+
+from benchmarks.common import DATA, bach_rows, line, print_hardware
+from pipeline import hlac
+from pipeline.analysis import thread_pool
+from pipeline.card import PRESETS, Description, HlacOptions
+from pipeline.encoders.runtime import Runtime
+from pipeline.fields import keep_relevant
+from pipeline.image_files import open_image
+from pipeline.training.fit import fit_model
+from pipeline.training.metrics import auc, measure
+from pipeline.training.novelty import subspace
+from pipeline.training.progress import silently
+from pipeline.training.published import kather_tiles, read_rows
+from pipeline.training.relevance import filter_components, filter_tiles, fit_filter, tile_features
+from pipeline.training.svm import patient_folds
+from pipeline.training.train import Training, try_example
+
+FILTERS = [f"F{number}" for number in range(1, 8)]
+PUBLISHED = {
+    "pftas": [95.2, 87.5, 92.7, 95.1, 96.8, 98.9, 99.5],
+    "inception": [97.9, 94.7, 96.8, 98.0, 98.0, 99.5, 100],
+}
+DESCRIPTION = Description(name="paper", training_data="BreaKHis")
+
+
+def recipe_for(encoder):
+    changes = {
+        "encoder": encoder,
+        "filter_encoder": encoder,
+        "filter": None,
+        "pca": 100 if encoder == "inception" else None,
+    }
+    return PRESETS["paper"].model_copy(update=changes)
+
+
+def kather(encoder):
+    classes = kather_tiles(DATA / "kather2016")
+    return tile_features([path for paths in classes for path in paths], recipe_for(encoder), Runtime(), silently), list(
+        map(len, classes)
+    )
+
+
+def filter_table(encoder, pool):
+    """The paper's own protocol: random 85/15 splits of tiles, which do not keep patients apart."""
+    features, sizes = kather(encoder)
+
+    def accuracy(job):
+        tiles, is_relevant = filter_tiles(job[0], sizes, job[1])
+        train, test = train_test_split(np.arange(len(tiles)), test_size=0.15, stratify=is_relevant, random_state=job[1])
+        svm = fit_filter(features[tiles[train]], is_relevant[train], filter_components(recipe_for(encoder)))
+        return 100 * np.mean((svm.decide(features[tiles[test]])[:, 0] > 0) == is_relevant[test])
+
+    ours = np.reshape(list(pool.map(accuracy, product(FILTERS, range(10)))), (7, 10)).mean(axis=1)
+    line(f"{encoder}, published", *PUBLISHED[encoder])
+    line(f"{encoder}, ours", *(f"{figure:.1f}" for figure in ours))
+
+
+def filter_comparison(encoder, pool):
+    """BreaKHis at 100×, over the five official folds, which put some case numbers on both sides."""
+    rows = read_rows(DATA / "breakhis", magnification=100)
+    recipe, _, examples = Training(recipe_for(encoder), DESCRIPTION, open_image, Runtime()).measure(rows)
+    features, sizes = kather(encoder)
+    folds = [
+        {row.path for row in read_rows(DATA / "breakhis", fold=path)} for path in sorted(DATA.glob("breakhis/folds/*"))
+    ]
+
+    def patch_count(chosen):
+        return sum(len(field.weights) for example in chosen for field in example.views[0])
+
+    def compare(name):
+        kept = examples
+        if name:
+            tiles, is_relevant = filter_tiles(name, sizes)
+            svm = fit_filter(features[tiles], is_relevant, filter_components(recipe))
+            kept = [replace(one, views=[[keep_relevant(field, svm) for field in one.views[0]]]) for one in examples]
+        kept = [one for one in kept if patch_count([one])]
+        patients = len({one.row.patient for one in kept}) / len({one.row.patient for one in examples})
+        shares = [
+            f"{100 * share:.1f}"
+            for share in (patch_count(kept) / patch_count(examples), len(kept) / len(examples), patients)
+        ]
+        if patients < 0.75:
+            return name, *shares, "too few kept"
+        figures = []
+        for train in folds:
+            card, heads = fit_model([one for one in kept if one.row.path in train], recipe, DESCRIPTION, None)
+            figures.append(measure([try_example(one, card, heads) for one in kept if one.row.path not in train]))
+        return (
+            name or "none",
+            *shares,
+            *(
+                f"{100 * np.mean([one[f'{level}_accuracy'] for one in figures]):.1f}"
+                for level in ("patch", "image", "patient")
+            ),
+        )
+
+    line(
+        f"{encoder} filter",
+        "Patches kept",
+        "Images kept",
+        "Patients kept",
+        "Patch accuracy",
+        "Image accuracy",
+        "Patient accuracy",
+    )
+    for cells in pool.map(compare, [None, *FILTERS]):
+        line(*cells)
+
+
+def hlac_comparison(pool):
+    """BACH's normal fields against its carcinomas, by patient. Thresholds are the paper's: from the training images."""
+    rows = [row for row in bach_rows() if row.label != "benign"]
+    is_cancer, images = (
+        np.array([row.label == "malignant" for row in rows]),
+        [open_image(row.path, None).pixels for row in rows],
+    )
+    line("HLAC input", "Masks", "AUC", "Missed at 1σ", "False alarms at 1σ", "Missed at 2σ", "False alarms at 2σ")
+    for image, invariant in product(("gray", "binary", "three-level"), (False, True)):
+        options = HlacOptions(image=image, invariant=invariant)
+        vectors, scores = np.stack(list(pool.map(hlac.describe, images, [options] * len(images)))), np.zeros(len(rows))
+        for train, test in patient_folds([row.patient for row in rows], is_cancer):
+            normal = vectors[train[~is_cancer[train]]]
+            distance = subspace(options.contribution, 1)(normal).distance
+            scores[test] = (distance(vectors[test]) - distance(normal).mean()) / distance(normal).std()
+        errors = [
+            f"{share:.0%}"
+            for sigmas in (1, 2)
+            for share in (np.mean(scores[is_cancer] <= sigmas), np.mean(scores[~is_cancer] > sigmas))
+        ]
+        line(image, "invariant" if invariant else "basic", f"{auc(scores[is_cancer], scores[~is_cancer]):.2f}", *errors)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--compare-inception", action="store_true", help="also compare the filters on Inception's features"
+    )
+    options = parser.parse_args()
+    print_hardware()
+    with thread_pool(Runtime().threads) as pool:
+        line("Filter accuracy, %", *FILTERS)
+        for encoder in PUBLISHED:
+            filter_table(encoder, pool)
+        hlac_comparison(pool)
+        for encoder in PUBLISHED if options.compare_inception else ["pftas"]:
+            filter_comparison(encoder, pool)
+
+
+if __name__ == "__main__":
+    main()

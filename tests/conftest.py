@@ -1,0 +1,115 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from dicom_io.writer import Subject, write_slide
+from pipeline.analysis import Model
+from pipeline.encoders.backbones import backbone_graph
+from pipeline.encoders.runtime import Runtime
+from pipeline.errors import ModelError
+from pipeline.synthetic import synthetic_slide
+from tests.support.servers import Archive, Postgres, Redis
+from tests.support.service import Service
+from worker.cli.demo import train_synthetic_model
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI has every server and all the data, so a skip there means that something went missing."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"Skipped in CI: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_outside_settings():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith("HISTOGATE_") and name != "HISTOGATE_TEST_DATA":
+                patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(os.environ.get("HISTOGATE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
+    if not folder.is_dir():
+        pytest.skip("needs the test data; set HISTOGATE_TEST_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def weights():
+    try:
+        return {name: backbone_graph(name, None) for name in ("dino", "inception")}
+    except ModelError as error:
+        pytest.skip(f"needs the published weights: {error}")
+
+
+@pytest.fixture(scope="session")
+def model_dir(tmp_path_factory):
+    """Trained on synthetic fields, which lie beside it."""
+    return train_synthetic_model(tmp_path_factory.mktemp("synthetic"))
+
+
+@pytest.fixture(scope="session")
+def model(model_dir):
+    return Model(model_dir, Runtime("cpu"))
+
+
+@pytest.fixture(scope="session")
+def lesion_slide(tmp_path_factory):
+    subject = Subject("P-LESION", "Synthetic^Lesion", "ACC-1", "GLASS-1")
+    return write_slide(synthetic_slide(1, lesion=True), subject, tmp_path_factory.mktemp("lesion"))
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    return postgres_server.new_database()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request):
+    return {"database_url": request.getfixturevalue("postgres_url")} if request.param == "postgresql" else {}
+
+
+@pytest.fixture
+def redis(tmp_path):
+    with Redis(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture(params=["embedded", "production"])
+def stack(request):
+    """Settings for SQLite with the embedded broker, and for PostgreSQL with Redis."""
+    if request.param == "embedded":
+        return {}
+    return {"database_url": request.getfixturevalue("postgres_url"), "broker_url": request.getfixturevalue("redis").url}
+
+
+@pytest.fixture
+def archive():
+    with Archive() as server:
+        yield server
+
+
+@pytest.fixture
+def service(tmp_path, model_dir):
+    """Makes a site in a temporary folder, and ends its processes afterwards."""
+    made = []
+
+    def make(**settings):
+        made.append(Service(tmp_path / f"site-{len(made)}", **{"model": str(model_dir), **settings}))
+        return made[-1]
+
+    yield make
+    for one in made:
+        one.close()

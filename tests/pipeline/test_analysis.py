@@ -1,0 +1,145 @@
+"""No guess is shown as a verdict, and a slide follows its worst region."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+
+from pipeline.analysis import analyze
+from pipeline.errors import UnreadableError
+from pipeline.pixels import StillImage
+from pipeline.scoring import BLURRED, UNLIKE_TEXTURE, FieldScore
+from pipeline.slide import PixelSize
+from pipeline.synthetic import CELL_PX, synthetic_field, synthetic_slide
+from pipeline.verdict import judge
+from tests.support.slides import Level, open_slide
+
+NORMAL, ONE_UM = synthetic_field(0, lesion=False), PixelSize(1, 1)
+
+
+def test_still_images_get_their_verdicts(model):
+    benign, malignant = (analyze(StillImage(synthetic_field(0, lesion=kind), ONE_UM), model) for kind in (False, True))
+    assert (benign.verdict, benign.anomalous, benign.reason) == ("benign", False, None)
+    assert (malignant.verdict, malignant.anomalous) == ("malignant", True)
+    assert benign.tissue_mm2 == pytest.approx(0.576**2)
+
+
+def test_two_percent_of_tumor_makes_a_slide_malignant(model):
+    size = {"width_px": 13000, "height_px": 10000}
+    clean, with_lesion = (analyze(synthetic_slide(2, lesion=kind, **size), model) for kind in (False, True))
+    assert 1.33 / with_lesion.tissue_mm2 < 0.025
+    assert (clean.verdict, with_lesion.verdict) == ("benign", "malignant")
+    assert np.allclose(with_lesion.regions[0].peak_px, (0.38 * 13000, 0.52 * 10000), atol=2.5 * CELL_PX)
+
+
+def test_pixels_that_are_not_square_are_read_at_the_true_scale(model):
+    findings = analyze(
+        StillImage(cv2.resize(NORMAL, None, fx=2, fy=1, interpolation=cv2.INTER_NEAREST), PixelSize(0.5, 1)), model
+    )
+    assert findings.malignancy == pytest.approx(analyze(StillImage(NORMAL, ONE_UM), model).malignancy, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "size", "words"),
+    [
+        (NORMAL, None, "pixel size is unknown"),
+        (NORMAL, PixelSize(4, 4), "too coarse"),
+        (NORMAL, PixelSize(0.001, 0.001), "cannot be true"),
+        (np.full_like(NORMAL, 245), ONE_UM, "No tissue"),
+        (NORMAL[:1, :1], ONE_UM, "No tissue"),
+        (NORMAL[:150, :150], ONE_UM, "Too little tissue"),
+        (cv2.GaussianBlur(NORMAL, (0, 0), 5), ONE_UM, "blurred"),
+        (NORMAL[..., [0, 2, 1]] * np.array([0.8, 0.7, 0.6]), ONE_UM, "unfamiliar"),
+        (NORMAL[:200, :200].repeat(4, 0).repeat(4, 1), ONE_UM, "blurred"),
+        (np.tile(NORMAL[::3, ::3], (3, 3, 1)), ONE_UM, "unfamiliar"),
+    ],
+)
+def test_the_verdict_is_withheld_with_the_reason(model, pixels, size, words):
+    findings = analyze(StillImage(np.ascontiguousarray(pixels, np.uint8), size), model)
+    assert (findings.verdict, findings.reportable_malignancy, findings.heat_map) == ("indeterminate", None, None)
+    assert words in findings.reason
+
+
+def test_a_slide_larger_than_any_glass_is_refused(model):
+    with pytest.raises(UnreadableError, match="the limit is 400 mm"):
+        analyze(replace(synthetic_slide(0, lesion=False), width_px=900_000), model)
+
+
+@pytest.mark.parametrize(("lesion", "verdict"), [(False, "indeterminate"), (True, "malignant")])
+def test_a_corrupt_tile_is_shown_and_rules_out_benign(tmp_path, model, lesion, verdict):
+    level = Level(synthetic_slide(1, lesion=lesion), 2)
+    level.frames[2 * 11 + 8] = b"damaged!"
+    findings = analyze(open_slide(level.save(tmp_path)), model)
+    assert (findings.verdict, findings.corrupt_tiles) == (verdict, 1)
+    assert findings.unread_mm2 == pytest.approx(0.512**2, rel=0.1)
+    assert "unread" in [region.kind for region in findings.regions]
+
+
+def test_a_corrupt_tile_in_the_coarse_level_hides_no_tissue(tmp_path, model):
+    slide = synthetic_slide(1, lesion=True)
+    coarse = Level(slide, 8)
+    coarse.frames = [b"damaged!"] * len(coarse.frames)
+    findings = analyze(open_slide(Level(slide, 2).save(tmp_path), coarse.save(tmp_path)), model)
+    assert (findings.verdict, findings.tissue_mm2) == ("malignant", pytest.approx(8.4, abs=0.2))
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda picture: cv2.GaussianBlur(picture, (0, 0), 6),
+        lambda picture: (picture * (picture / 255) ** 3).astype(np.uint8),
+    ],
+    ids=["blur", "fold"],
+)
+@pytest.mark.parametrize(("cells", "verdict"), [(2, "benign"), (9, "indeterminate")])
+def test_a_small_artifact_is_marked_and_only_a_large_one_withholds_the_verdict(model, spoil, cells, verdict):
+    slide = synthetic_slide(2, lesion=False, width_px=8000, height_px=6000)
+    slide.layout[6 : 6 + cells, 6 : 6 + cells] += 12
+    slide.pictures = [*slide.pictures[:12], *map(spoil, slide.pictures[:12])]
+    findings = analyze(slide, model)
+    assert findings.verdict == verdict
+    assert "artifact" in [region.kind for region in findings.regions]
+
+
+def fields(count, special=None, **changes):
+    plain = {"tissue_mm2": 0.7, "unread_mm2": 0, "fullness": 1, "log_odds": -4, "anomaly": 0, "hlac": 0} | changes
+    return [FieldScore(divmod(index, 20), **plain | (special or {}).get(index, {})) for index in range(count)]
+
+
+@pytest.fixture
+def card(model):
+    return model.card.model_copy(update={"limits": model.card.limits.model_copy(update={"benign_spread": 2})})
+
+
+def test_thresholds_allow_for_area(card):
+    alarm = {0: {"log_odds": 2, "anomaly": 3}}
+    alone, among_many = judge(fields(1, alarm), card), judge(fields(300, alarm), card)
+    assert (alone.verdict, alone.anomalous) == ("malignant", True)
+    assert (among_many.verdict, among_many.anomalous) == ("benign", False)
+
+
+def test_neighbors_corroborate_each_other(card):
+    assert judge(fields(300, dict.fromkeys([0, 20], {"log_odds": 4})), card).verdict == "malignant"
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        fields(30, log_odds=1.1),
+        fields(4000, {0: {"log_odds": 4}}),
+        fields(30, dict.fromkeys([0, 1], {"log_odds": 9, "unfamiliar": UNLIKE_TEXTURE})),
+        fields(30, {0: {"anomaly": 9}}),
+        fields(30, {0: {"unread_mm2": 0.001}}),
+        fields(30, dict.fromkeys(range(5), {"artifact_mm2": 0.7, "unfamiliar": BLURRED})),
+        fields(1, log_odds=0.3),
+    ],
+    ids=["weak hints", "one strong field", "unfamiliar tumor", "anomalous", "unread", "blurred", "uncertain"],
+)
+def test_doubt_gives_neither_verdict(card, scores):
+    judgment = judge(scores, card)
+    assert (judgment.verdict, bool(judgment.reason)) == ("indeterminate", True)
+
+
+def test_a_missing_part_rules_out_benign(card):
+    assert "2 of its 3 parts" in judge(fields(30), card, "The level has 2 of its 3 parts.").reason

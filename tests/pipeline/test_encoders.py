@@ -1,0 +1,54 @@
+import shutil
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from pipeline.encoders import dino
+from pipeline.encoders.backbones import BACKBONES, backbone_graph, weights_file
+from pipeline.encoders.runtime import OnnxEncoder, Runtime, has_gpu
+from pipeline.errors import ModelError
+from pipeline.synthetic import synthetic_field
+from tests.support.references import plain_vit
+
+FIELD = synthetic_field(0, lesion=False)
+PATCHES = np.stack([FIELD[at : at + 144, :144] for at in range(0, 350, 50)])
+
+
+def test_the_transformer_graph_equals_a_plain_forward_pass(tmp_path, weights):
+    published = load_file(weights_file(BACKBONES["dino"], None))
+    (tmp_path / "graph.onnx").write_bytes(dino.build(published, 224))
+    ours = OnnxEncoder(tmp_path / "graph.onnx", 224, Runtime("cpu")).encode(FIELD[None, :224, :224])[0]
+    assert np.allclose(ours, plain_vit(published, published["pos_embed"][0], FIELD[:224, :224]), atol=1e-3)
+
+
+def test_the_device_is_the_one_that_really_runs(weights):
+    assert OnnxEncoder(weights["dino"], 144, Runtime("cpu")).device == "cpu"
+    if not has_gpu():
+        assert OnnxEncoder(weights["dino"], 144, Runtime("auto")).device == "cpu"
+        with pytest.raises(ModelError, match="no NVIDIA GPU"):
+            OnnxEncoder(weights["dino"], 144, Runtime("cuda"))
+
+
+def test_running_out_of_memory_halves_the_batch(weights, monkeypatch):
+    encoder = OnnxEncoder(weights["dino"], 144, Runtime("cpu"))
+    expected, run = encoder.encode(PATCHES), encoder.session.run
+
+    def small_card(outputs, feed):
+        if len(feed["patches"]) > 2:
+            raise RuntimeError("BFCArena::AllocateRawInternal Failed to allocate memory for requested buffer")
+        return run(outputs, feed)
+
+    monkeypatch.setattr(encoder.session, "run", small_card)
+    assert np.allclose(encoder.encode(PATCHES), expected, atol=1e-4)
+    assert encoder.batch_size == 2
+
+
+def test_weights_come_from_a_folder_and_must_match_their_checksum(tmp_path, weights, monkeypatch):
+    published = weights_file(BACKBONES["dino"], None)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (tmp_path / "model.safetensors").write_bytes(b"something else")
+    with pytest.raises(ModelError, match=r"checksum. Save https://huggingface.co/timm/"):
+        backbone_graph("dino", tmp_path)
+    shutil.copy(published, tmp_path / "model.safetensors")
+    assert backbone_graph("dino", tmp_path).read_bytes() == weights["dino"].read_bytes()
