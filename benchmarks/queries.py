@@ -1,0 +1,136 @@
+"""Every page and filter with a million results, over HTTP, on SQLite and on PostgreSQL."""
+
+import argparse
+import random
+import tempfile
+from datetime import timedelta
+from pathlib import Path
+
+import httpx
+import numpy as np
+from sqlalchemy import text
+
+from benchmarks.common import line, print_hardware, timed_s
+from tests.support.servers import Postgres
+from tests.support.service import Service
+from worker.db.tables import now
+
+YEARS = 3
+# Plain SQL that both databases run. Scores and attributes are spread by multiplying the row's number.
+FILL = [
+    "CREATE TEMPORARY TABLE n AS WITH RECURSIVE c(i) AS (SELECT CAST(1 AS BIGINT) UNION ALL SELECT i + 1 FROM c WHERE i < {count}) "
+    "SELECT i, (i * 7919 % 100003) / 100003.0 AS score, {moment} AS at, "
+    "CASE WHEN i * 7919 % 100003 > 85000 THEN 'malignant' WHEN i * 7919 % 100003 > 60000 THEN 'indeterminate' ELSE 'benign' END AS verdict FROM c",
+    "INSERT INTO studies (id, study_uid, patient_id, patient_name, accession) SELECT i, '1.' || i, 'P' || (i / 2), 'Synthetic^' || i, 'A' || i FROM n WHERE i <= {count} / 4 + 1",
+    "INSERT INTO slides (id, study_id, source, is_whole_slide, container_id, sender, received_at, active_at, status, priority, deliver, unsettled, incomplete, "
+    "set_aside, finished_at, purged_at, result_id, verdict, anomalous, score, model, suspicion) "
+    "SELECT i, i / 4 + 1, '2.' || i, true, 'G' || i, CASE WHEN i % 997 = 0 THEN 'RARE' ELSE 'SCANNER' || (i % 3) END, at, at, 'analyzed', 2, true, false, false, "
+    "false, at, at, i, verdict, verdict <> 'benign' AND i % 3 = 0, score, 'model' || (i * 3 / ({count} + 1)) || '@0', "
+    "score + CASE verdict WHEN 'malignant' THEN 4 WHEN 'indeterminate' THEN 2 ELSE 0 END FROM n",
+    "INSERT INTO jobs (id, slide_id, shadow, progress, status, priority, attempts, created_at, due_at, finished_at) SELECT i, i, false, 1, 'analyzed', 2, 1, at, at, at FROM n",
+    "INSERT INTO results (id, job_id, slide_id, shadow, created_at, verdict, malignancy, familiar, anomaly_score, anomalous, hlac_score, tissue_mm2, corrupt_tiles, "
+    "width_px, height_px, model, device, seconds, notes) SELECT id, id, id, false, received_at, verdict, score, true, 1, anomalous, 1, 100, 0, 9, 9, model, 'cpu', "
+    "'{{\"total\": 1}}', '[]' FROM slides",
+    "INSERT INTO regions (result_id, rank, kind, malignancy, area_mm2, outline_px) SELECT i, 1, 'suspicious', score, 1, '[[0, 0], [9, 0], [9, 9]]' FROM n WHERE verdict <> 'benign'",
+    "INSERT INTO deliveries (result_id, destination, artifact, refusals, status, priority, attempts, created_at, due_at) SELECT i, 'pacs', 'report.dcm', 0, 'delivered', 2, 1, at, at FROM n",
+    "INSERT INTO events (at, slide_id, kind) SELECT at, i, 'analyzed' FROM n",
+    "INSERT INTO review_fields (result_id, why, x_px, y_px, width_px, height_px, artifact, mpp, malignancy, label, labeled_at) "
+    "SELECT i, 'random', 0, 0, 9, 9, 'field-1.jpg', 1, score, CASE WHEN i % 500 = 0 THEN 'benign' END, at FROM n",
+]
+
+
+def fill(site, count):
+    seconds_ago = f"({count} - i) * {YEARS * 365 * 86400 // count}"
+    is_sqlite = site.site.database.is_sqlite
+    moment = (
+        f"datetime('now', -({seconds_ago}) || ' seconds') || '.000000'"
+        if is_sqlite
+        else f"now() - {seconds_ago} * interval '1 second'"
+    )
+    with site.site.database.write() as connection:
+        connection.execute(
+            text("PRAGMA cache_size = -2000000" if is_sqlite else "SET session_replication_role = replica")
+        )
+        for statement in FILL:
+            connection.execute(text(statement.format(count=count, moment=moment)))
+        if not is_sqlite:
+            connection.execute(text("SET session_replication_role = DEFAULT"))
+    if not is_sqlite:
+        # As autovacuum would have long since.
+        with site.site.database.read().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            connection.execute(text("VACUUM ANALYZE"))
+
+
+def requests(count):
+    chance = random.Random(0)
+
+    def day(back):
+        return (now() - timedelta(back)).date()
+
+    def days(length):
+        back = chance.randrange(length, YEARS * 365)
+        return f"since={day(back)}&until={day(back - length + 1)}"
+
+    return {
+        "worklist": lambda: "/",
+        "a deep page": lambda: f"/?cursor={chance.random() * 0.6}_{count}",
+        "newest": lambda: "/?order=newest",
+        "patient": lambda: f"/?patient=P{chance.randrange(count // 8)}",
+        "accession": lambda: f"/?accession=A{chance.randrange(count // 4)}",
+        "barcode": lambda: f"/?barcode=G{chance.randrange(count)}",
+        "one day": lambda: f"/?{days(1)}",
+        "one month": lambda: f"/?{days(30)}",
+        "one year": lambda: f"/?{days(365)}",
+        "verdict": lambda: f"/?verdict={chance.choice(['benign', 'malignant', 'indeterminate'])}",
+        "status": lambda: (
+            f"/?status={chance.choice(['failed', 'analyzed'])}&order={chance.choice(['newest', 'suspicion'])}"
+        ),
+        "anomalous": lambda: f"/?anomalous={chance.choice(['yes', 'no'])}",
+        "score": lambda: f"/?min_score={chance.choice([0.5, 0.99, 1])}",
+        "sender": lambda: f"/?sender={chance.choice(['RARE', 'SCANNER1', 'NONE'])}",
+        "model": lambda: f"/?model=model{chance.randrange(3)}",
+        "verdict, newest": lambda: f"/?verdict={chance.choice(['benign', 'malignant'])}&order=newest",
+        "verdict, sender and month": lambda: f"/?verdict=malignant&sender=SCANNER1&{days(30)}",
+        "verdict and patient": lambda: f"/?verdict=benign&patient=P{chance.randrange(count // 8)}",
+        "API": lambda: "/api/results?verdict=malignant&min_score=0.9",
+        "slide": lambda: f"/slides/{chance.randrange(1, count)}",
+        "case": lambda: f"/slides/{chance.randrange(1, count)}/case",
+        "queue": lambda: "/queue",
+        "labels": lambda: "/labels",
+        "metrics": lambda: "/metrics",
+    }
+
+
+def measure(folder, count, database_url):
+    site = Service(folder, database_url=database_url)
+    try:
+        fill(site, count)
+        site.start("console")
+        token = site.run("token", "issue", "benchmark").stdout.strip()
+        with httpx.Client(base_url=site.url, headers={"Authorization": f"Bearer {token}"}, timeout=120) as client:
+            times_s = {
+                name: [timed_s(lambda path=path: client.get(path()).raise_for_status()) for _ in range(41)][1:]
+                for name, path in requests(count).items()
+            }
+        return {name: 1000 * float(np.percentile(own, 95)) for name, own in times_s.items()}
+    finally:
+        site.close()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=1_000_000)
+    count = parser.parse_args().count
+    print_hardware()
+    with tempfile.TemporaryDirectory() as name, Postgres() as server:
+        columns = [
+            measure(Path(name) / kind, count, url)
+            for kind, url in (("sqlite", None), ("postgresql", server.new_database()))
+        ]
+    line("95th percentile, ms", "SQLite", "PostgreSQL")
+    for request in columns[0]:
+        line(request, *(column[request] for column in columns))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,162 @@
+"""Three people and their tasks, in headless Chromium. Set SCREENSHOTS to a folder to keep a picture of each page."""
+
+import csv
+import os
+import re
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from dicom_io.writer import Subject
+from tests.support.servers import program
+from tests.support.slides import still
+
+pytestmark = pytest.mark.slow
+MARKUP = "<img src=x onerror=alert(1)>"
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@pytest.fixture
+def page():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=OFFLINE)
+        page, problems = browser.new_page(viewport={"width": 1280, "height": 800}), []
+        expect.set_options(timeout=60_000)
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or problems.append(request.url))
+        yield page
+        browser.close()
+        assert problems == []
+
+
+def look(page, name):
+    """Every page must fit a phone's width too."""
+    for width in (390, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.wait_for_load_state()
+        if folder := os.environ.get("SCREENSHOTS"):
+            page.screenshot(path=f"{folder}/{name}-{width}.png", full_page=True)
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, name
+
+
+def sign_in(page, site, role):
+    page.goto(site.url)
+    look(page, "sign-in")
+    page.keyboard.type(site.run("token", "issue", role, "--role", role).stdout.strip())
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="Worklist")).to_be_visible()
+
+
+def test_the_administrator_sees_what_failed_and_mends_it(service, archive, page, tmp_path):
+    site = service(send_to=[archive.address])
+    site.start()
+    page.goto(re.search(r"http://\S+link=\S+", site.log)[0])
+    expect(page.get_by_text("No slides yet")).to_be_visible()
+    look(page, "worklist-empty")
+    page.get_by_role("link", name="Queue").click()
+    look(page, "queue-empty")
+    page.get_by_role("button", name="Pause").click()
+    expect(page.get_by_text("Analysis is paused")).to_be_visible()
+
+    archive.answer = lambda _: 0xA900
+    cut = still(tmp_path, 2)
+    cut.write_bytes(cut.read_bytes()[:9000])
+    site.send(still(tmp_path, 0), still(tmp_path, 1), cut)
+    expect(page.locator("#count-queued b")).to_have_text("3")
+    page.locator("#urgent-2").click()
+    expect(page.get_by_text("Queued (urgent)")).to_be_visible()
+    page.get_by_role("button", name="Resume").click()
+    expect(page.locator("#failures")).to_contain_text("cut short")
+    expect(page.locator("#failures").get_by_text("status A900")).to_have_count(2)
+    look(page, "queue-failing")
+    archive.answer = lambda _: 0
+    page.locator("#retry-1").click()
+    expect(page.locator("#failures").get_by_text("status A900")).to_have_count(1)
+    site.until(lambda: len(archive.reports) == 1)
+    page.get_by_role("link", name="Slide 3").click()
+    look(page, "slide-failed")
+    page.go_back()
+    site.kill(site.processes[0])
+    expect(page.get_by_role("alert")).to_contain_text("out of date")
+
+
+def test_the_pathologist_reviews_labels_trains_and_switches(service, page, tmp_path, lesion_slide):
+    site = service(retention_days=0, viewer_url="https://viewer.example/studies/{study_uid}")
+    site.take(*lesion_slide)
+    site.take(
+        *(
+            still(tmp_path, seed, lesion=seed % 2 == 1, subject=Subject(f"P-{seed}", MARKUP, f"ACC-{seed}"))
+            for seed in range(2, 14)
+        )
+    )
+    site.settle()
+    site.work()
+    serve = site.start()
+    site.until(lambda: not site.spooled())
+    sign_in(page, site, "reviewer")
+    expect(page.locator("tbody tr").first).to_contain_text("malignant")
+    expect(page.get_by_text(MARKUP).first).to_be_visible()
+    look(page, "worklist")
+    page.get_by_role("link", name="GLASS-1").click()
+    expect(page.get_by_role("link", name="Open in viewer")).to_have_attribute("href", re.compile(r"/studies/[\d.]+$"))
+    page.wait_for_function("() => document.querySelector('.wide img').naturalWidth === 1024")
+    look(page, "slide")
+    page.get_by_label("Heat map", exact=True).uncheck()
+    expect(page.locator("#heat-map")).to_be_hidden()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Report (SR)").click()
+    assert download.value.path().read_bytes()[128:132] == b"DICM"
+    page.get_by_role("link", name="Case ACC-1").click()
+    expect(page.get_by_text("1 of 1 slides")).to_be_visible()
+    look(page, "case")
+
+    for slide_id in range(2, 14):
+        page.goto(f"{site.url}/slides/{slide_id}")
+        page.keyboard.press("ArrowRight")
+        page.keyboard.press("m" if slide_id % 2 else "n")
+        expect(page.locator("[aria-pressed=true]")).to_have_text("malignant" if slide_id % 2 else "normal")
+    page.get_by_role("link", name="Labels").click()
+    expect(page.locator("#class-malignant td")).to_have_text(["malignant", "6", "6"])
+    expect(page.get_by_role("cell", name="100%")).to_be_visible()
+    look(page, "labels")
+
+    site.run("labels", "export", tmp_path / "fields")
+    assert "P-" not in (tmp_path / "fields/manifest.csv").read_text()
+    assert (
+        site.run(
+            "train", tmp_path / "fields/manifest.csv", "--out", tmp_path / "ours", "--features", "pftas", "--pca", 5
+        ).exit_code
+        == 0
+    )
+    site.kill(serve)
+    site.start("serve", "--model", tmp_path / "ours")
+    site.send(still(tmp_path, 3, lesion=True))
+    *earlier, latest = site.finished(14)
+    assert (
+        {record["model"].partition("@")[0] for record in earlier},
+        latest["model"].partition("@")[0],
+        latest["malignancy"] > 0.5,
+    ) == ({"synthetic"}, "ours", True)
+
+
+def test_the_researcher_filters_and_exports(service, page, tmp_path):
+    site = service()
+    site.take(*(still(tmp_path, seed, lesion=seed == 0) for seed in range(3)), still(tmp_path, mpp=None))
+    site.work()
+    site.start("console")
+    sign_in(page, site, "viewer")
+    page.get_by_label("Verdict").select_option("benign")
+    page.get_by_role("button", name="Filter").click()
+    expect(page.locator("tbody tr")).to_have_count(2)
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Export CSV").click()
+    assert sorted(
+        row["patient_id"] for row in csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines())
+    ) == ["P-1", "P-2"]
+    page.goto(f"{site.url}/slides/4")
+    expect(page.get_by_text("Why there is no verdict")).to_be_visible()
+    expect(page.locator("main").get_by_role("button")).to_have_count(0)
+    look(page, "slide-withheld")
+    page.goto(f"{site.url}/?since=soon")
+    expect(page.get_by_text("write the day as YYYY-MM-DD")).to_be_visible()
+    look(page, "error")

@@ -1,0 +1,86 @@
+"""No container engine is needed: the files are checked as text, and their commands run as processes."""
+
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import httpx
+import pytest
+import yaml
+
+from tests.support.servers import program
+from tests.support.service import HISTOGATE
+from tests.support.slides import still
+from worker.config.settings import load_settings
+from worker.parts import check_exposure
+
+ROOT = Path(__file__).parents[2]
+DEPLOY = ROOT / "deploy"
+COMPOSE = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
+
+
+def test_no_password_has_a_default_and_the_image_does_not_run_as_root():
+    text, dockerfile = (DEPLOY / "compose.yaml").read_text(), (DEPLOY / "Dockerfile").read_text()
+    assert set(re.findall(r"\$\{\w*PASSWORD(..)", text)) == {":?"}
+    assert re.findall(r"^USER (\w+)", dockerfile, re.MULTILINE) == ["histogate"]
+    copied = [name for line in re.findall(r"^COPY (.*) \S+$", dockerfile, re.MULTILINE) for name in line.split()]
+    assert all((ROOT / name).exists() for name in copied)
+    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} - {"benchmarks"} <= set(copied)
+
+
+def test_the_units_and_alerts_pass_their_own_tools(tmp_path):
+    for unit in DEPLOY.glob("*.service"):
+        (tmp_path / unit.name).write_text(unit.read_text().replace("/opt/histogate/bin/histogate", str(HISTOGATE)))
+    units = [tmp_path / "histogate@.service", tmp_path / "histogate-gpu@.service"]
+    checked = subprocess.run([program("systemd-analyze"), "verify", *units], capture_output=True, text=True)
+    assert (checked.returncode, "histogate" in checked.stderr) == (0, False), checked.stderr
+    subprocess.run([program("promtool"), "check", "rules", DEPLOY / "alerts.yml"], check=True, capture_output=True)
+
+
+def test_the_example_settings_are_valid():
+    settings = load_settings(DEPLOY / "histogate.toml")
+    check_exposure(settings, ["listener", "console"])
+    assert (settings.destination_names, len(settings.rules)) == (["pacs"], 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("manager", ["compose", "systemd"])
+def test_the_deployed_commands_do_the_main_job(service, postgres_url, redis, archive, tmp_path, manager):
+    site = service(database_url=postgres_url, broker_url=redis.url, send_to=[archive.address])
+    if manager == "compose":
+        given = {
+            "ALLOWED_SENDERS": "SCANNER@127.0.0.1",
+            "SEND_TO": archive.address,
+            "PUBLIC_URL": "https://histogate.example.org",
+        }
+        settings = {
+            name: re.sub(r"\$\{(\w+):.*?\}", lambda found: given.get(found[1], ""), text)
+            for name, text in COMPOSE["x-settings"].items()
+        }
+        # Only the addresses differ: the servers are this test's, and all stays on loopback.
+        settings |= {
+            f"HISTOGATE_{name.upper()}": str(getattr(site.settings, name))
+            for name in (*site.written, "dicom_host", "http_host")
+            if name != "send_to"
+        }
+        commands = [[HISTOGATE, *COMPOSE["services"][name]["command"]] for name in ("listener", "worker", "console")]
+    else:
+        line = re.search(r"ExecStart=/opt/histogate/bin/histogate (.*)", (DEPLOY / "histogate@.service").read_text())[1]
+        line, settings = line.replace("/etc/histogate/histogate.toml", str(site.config)), {}
+        commands = [[HISTOGATE, *shlex.split(line.replace("%i", name))] for name in ("listen", "work", "console")]
+    with site.log_path.open("a") as log:
+        site.processes += [
+            subprocess.Popen(command, env=os.environ | settings, stderr=log, start_new_session=True)
+            for command in commands
+        ]
+    site.until(lambda: site.log.count("Ready, with data") == 3)
+    assert site.send(still(tmp_path)) == []
+    assert site.finished(1)[0]["delivery"] == "delivered"
+    assert httpx.get(f"{site.url}/readyz").status_code == 200
+    served = set(re.findall(r"^histogate_\w+", httpx.get(f"{site.url}/metrics").text, re.MULTILINE))
+    assert set(re.findall(r"histogate_\w+", (DEPLOY / "alerts.yml").read_text())) <= served
+    for process in site.processes:
+        process.terminate()
+    assert [process.wait() for process in site.processes] == [0] * 3

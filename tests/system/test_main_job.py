@@ -1,0 +1,47 @@
+"""A slide comes in over DICOM, and a structured report goes back to the archive."""
+
+import subprocess
+
+import pytest
+
+from dicom_io.header import read_header
+from tests.support.reports import evidence_of, malignancy_of, validator_errors, verdict_of
+from tests.support.servers import Orthanc, program
+from tests.support.service import histogate, json_lines
+
+pytestmark = pytest.mark.slow
+
+
+def test_real_images_end_as_valid_reports_in_a_real_archive(service, stack, data, weights, tmp_path):
+    slide = sorted(data.glob("dicom/wsidicomizer/*"))
+    benign, malignant = (sorted(data.glob(f"breakhis/images/SOB_{kind}_*-100-*")) for kind in "BM")
+    images = benign[::22][:10] + malignant[::22][:10]
+    with Orthanc(tmp_path) as orthanc:
+        site = service(**stack, model=None)
+        site.start("serve", "--send-to", orthanc.address)
+        port = str(site.settings.dicom_port)
+        subprocess.run([program("echoscu"), "-aec", "HISTOGATE", "127.0.0.1", port], check=True)
+        subprocess.run([program("storescu"), "-R", "-xy", "-aec", "HISTOGATE", "127.0.0.1", port, *slide], check=True)
+        histogate(
+            "send", *images, "--to", site.address, "--mpp", 0.65, "--patient-id", "P-20", "--study-uid", "1.2.3.20"
+        )
+        site.finished(21)
+        reports = [orthanc.download(instance) for instance in orthanc.held()]
+
+    records = json_lines(histogate("results", "--json", "--config", site.config).stdout)
+    assert len(reports) == len(records) == 21
+    assert {"benign", "malignant"} <= {record["verdict"] for record in records}
+    for record in records:
+        (report,) = (report for report in reports if record["source"] in evidence_of(report))
+        is_slide = record["source"] == read_header(slide[0]).SeriesInstanceUID
+        assert (report.StudyInstanceUID, report.PatientID) == (
+            (read_header(slide[0]).StudyInstanceUID, "") if is_slide else ("1.2.3.20", "P-20")
+        )
+        assert (verdict_of(report), record["delivery"]) == (record["verdict"], "delivered")
+        assert malignancy_of(report) == (pytest.approx(record["malignancy"], abs=1e-5) if record["familiar"] else None)
+        assert "fitted on benign images" in "".join(
+            element.value for element in report.iterall() if element.keyword == "TextValue"
+        )
+        assert validator_errors(report, tmp_path) == []
+    direct = json_lines(histogate("analyze", *images[:3], "--mpp", 0.65, "--json").stdout)
+    assert {round(one["malignancy"], 5) for one in direct} <= {round(record["malignancy"], 5) for record in records}

@@ -1,0 +1,246 @@
+"""Rules, destinations, DICOMweb and backfill, against a real Orthanc."""
+
+import hmac
+import json
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import httpx
+import pytest
+from pydicom import uid
+
+from dicom_io.sender import PeerError, RefusedError
+from dicom_io.web_client import WebClient
+from dicom_io.writer import Subject, wrap_still
+from pipeline.pixels import StillImage
+from pipeline.slide import PixelSize
+from pipeline.synthetic import synthetic_field
+from tests.support.certificates import issue_certificates
+from tests.support.reports import evidence_of, verdict_of
+from tests.support.servers import Orthanc
+from tests.support.service import histogate
+from tests.support.slides import item, save, still
+from worker.config.sections import Tls
+
+pytestmark = pytest.mark.slow
+SMALL_FIELD = StillImage(synthetic_field(0, lesion=False)[::2, ::2].copy(), PixelSize(2, 2))
+
+
+def past_studies(folder, count):
+    for number in range(count):
+        dataset = wrap_still(SMALL_FIELD, Subject(f"OLD-{number}", accession=f"A-{number}"))
+        dataset.StudyDate = f"2024{number % 12 + 1:02}{number % 3 + 1:02}"
+        yield save(dataset, folder)
+
+
+class Endpoint(HTTPServer):
+    """Answers each POST with the next of `answers`, and then with the last."""
+
+    def __init__(self, *answers):
+        received = self.received = []
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                received.append((self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
+                status, body = answers[min(len(received), len(answers)) - 1]
+                self.send_response(status)
+                self.end_headers()
+                self.wfile.write(body.encode())
+
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=[0.05]).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+def test_rules_choose_models_destinations_and_what_reaches_the_record(service, model_dir, tmp_path):
+    second = shutil.copytree(model_dir, tmp_path / "second")
+    (second / "card.json").write_text((second / "card.json").read_text().replace('"synthetic"', '"second"'))
+    site = service()
+    with (
+        Orthanc(tmp_path, site.settings.dicom_port) as record,
+        Orthanc(tmp_path) as research,
+        Endpoint((500, ""), (204, "")) as hook,
+    ):
+        site.configure(
+            destinations=[
+                {
+                    "name": "record",
+                    "address": record.address,
+                    "commitment": True,
+                    "needs_release": True,
+                    "verdicts": ["malignant"],
+                },
+                {"name": "research", "address": research.web_url, "token": "unchecked"},
+            ],
+            webhook={"url": hook.url, "secret": "sixteen letters long"},
+            rules=[
+                {"name": "gross", "match": {"header": {"StationName": "gross*"}}, "skip": True},
+                {
+                    "name": "camera",
+                    "match": {"sender": "CAMERA"},
+                    "mpp": 1,
+                    "model": str(second),
+                    "destinations": ["research"],
+                },
+                {"name": "rest", "shadow_model": str(second)},
+            ],
+        )
+        site.start()
+        site.send(still(tmp_path, 0), still(tmp_path, 0, lesion=True), still(tmp_path, 2, StationName="Gross room"))
+        site.send(still(tmp_path, 0, lesion=True, mpp=None), ae_title="CAMERA")
+        records = site.finished(4)
+        assert [(one["verdict"], (one["model"] or "").partition("@")[0], one["delivery"]) for one in records] == [
+            ("benign", "synthetic", "delivered"),
+            ("malignant", "synthetic", "awaiting_release"),
+            (None, "", None),
+            ("malignant", "second", "delivered"),
+        ]
+        site.until(lambda: [row.slide_id for row in site.rows("results") if row.shadow] == [1, 2])
+        assert (len(record.held()), len(research.held())) == (0, 3)
+        site.run("release", 2)
+        assert site.finished(4)[1]["delivery"] == "delivered"
+        assert [verdict_of(record.download(instance)) for instance in record.held()] == ["malignant"]
+        (committed,) = (row for row in site.rows("deliveries") if row.destination == "record")
+        assert committed.transaction_uid
+
+    assert sorted(json.loads(body)["id"] for _, body in hook.received) == [1, 1, 2, 4]
+    for headers, body in hook.received:
+        signed = f"{headers['Histogate-Timestamp']}.".encode() + body
+        assert (
+            headers["Histogate-Signature"]
+            == "sha256=" + hmac.new(b"sixteen letters long", signed, "sha256").hexdigest()
+        )
+        assert not any(secret in body for secret in (b"P-0", b"Synthetic^", b"ACC-"))
+
+
+def test_without_the_archives_commitment_a_report_is_not_delivered(service, tmp_path):
+    with Orthanc(tmp_path) as orthanc:
+        site = service(destinations=[{"name": "pacs", "address": orthanc.address, "commitment": True}])
+        site.take(still(tmp_path))
+        (record,) = site.work()
+        assert (len(orthanc.held()), record["delivery"], "commit" in record["delivery_reason"]) == (1, "pending", True)
+
+
+def test_tls_with_client_certificates_works_in_both_directions(service, tmp_path):
+    files = issue_certificates(tmp_path)
+    site = service(dicom_tls=files, allowed_senders=["ORTHANC@127.0.0.1"])
+    peer = {"AET": "HISTOGATE", "Host": "127.0.0.1", "Port": site.settings.dicom_port, "UseDicomTls": True}
+    secured = {
+        "DicomTlsEnabled": True,
+        "DicomTlsCertificate": files["certificate"],
+        "DicomTlsPrivateKey": files["private_key"],
+        "DicomTlsTrustedCertificates": files["authority"],
+        "DicomModalities": {"histogate": peer},
+    }
+    with Orthanc(tmp_path, **secured) as orthanc:
+        site.configure(destinations=[{"name": "pacs", "address": orthanc.address, "tls": True}])
+        site.start()
+        orthanc.call("POST", "/modalities/histogate/store", json=orthanc.upload(still(tmp_path)))
+        assert (site.finished(1)[0]["delivery"], len(orthanc.held())) == ("delivered", 1)
+        assert site.send(still(tmp_path), ae_title="SCANNER", tls=Tls(**files).context(server=False))
+
+
+@pytest.mark.parametrize(
+    ("status", "reason", "error"),
+    [(202, 0xA700, PeerError), (200, 0xA900, RefusedError), (409, 0, RefusedError), (401, 0, PeerError)],
+)
+def test_stow_failures_are_understood(status, reason, error):
+    dataset = wrap_still(SMALL_FIELD, Subject())
+    body = item(
+        FailedSOPSequence=[item(ReferencedSOPInstanceUID=dataset.SOPInstanceUID, FailureReason=reason)]
+    ).to_json()
+    with Endpoint((status, body)) as server, pytest.raises(PeerError) as raised:
+        WebClient(server.url, "secret").store(dataset)
+    assert (raised.type, server.received[0][0]["Authorization"]) == (error, "Bearer secret")
+
+
+def test_stow_is_a_way_in_for_a_store_token_only(service, tmp_path, lesion_slide):
+    site = service()
+    store, viewer = (
+        {"Authorization": f"Bearer {site.run('token', 'issue', role, '--role', role).stdout.strip()}"}
+        for role in ("store", "operator")
+    )
+    site.start()
+    servers = {"histogate": {"Url": f"{site.url}/dicom-web/", "HttpHeaders": store}}
+    with Orthanc(tmp_path, DicomWeb={"Enable": True, "Servers": servers}) as orthanc:
+        orthanc.call("POST", "/dicom-web/servers/histogate/stow", json={"Resources": orthanc.upload(*lesion_slide)})
+    assert [(one["verdict"], one["sender"]) for one in site.finished(1)] == [("malignant", "store")]
+
+    def post(headers, *parts, end=b"--b--\r\n"):
+        body = b"".join(b"--b\r\nContent-Type: application/dicom\r\n\r\n" + part + b"\r\n" for part in parts) + end
+        kind = {"Content-Type": 'multipart/related; type="application/dicom"; boundary=b'}
+        return httpx.post(f"{site.url}/dicom-web/studies", content=body, headers=headers | kind)
+
+    good, foreign = still(tmp_path).read_bytes(), still(tmp_path, SOPClassUID=uid.CTImageStorage).read_bytes()
+    assert [post(headers, good).status_code for headers in ({}, viewer)] == [401, 403]
+    assert httpx.get(f"{site.url}/api/results", headers=store).status_code == 403
+    assert (post(store, good[:5000], end=b"").status_code, post(store, b"not DICOM").status_code) == (400, 409)
+    partly = post(store, foreign, good)
+    assert (partly.status_code, partly.json()["00081198"]["Value"][0]["00081197"]["Value"]) == (202, [0x0122])
+    assert (len(site.finished(2)), list(site.site.spool.incoming.folder.iterdir())) == (2, [])
+
+
+def test_backfill_by_each_protocol_adds_nothing_unless_asked(service, tmp_path, lesion_slide):
+    site = service()
+    with Orthanc(tmp_path, site.settings.dicom_port, LimitFindResults=3) as orthanc:
+        orthanc.upload(*past_studies(tmp_path, 12), *lesion_slide)
+        site.configure(send_to=[orthanc.address])
+        site.start()
+
+        def backfill(*options, source=orthanc.address):
+            done = site.run("backfill", "--from", source, *options)
+            assert done.exit_code == 0
+            return done.stdout
+
+        assert "13 to retrieve" in backfill("--dry-run")
+        assert site.records() == []
+        assert ": 1 retrieved" in backfill("--accession", "A-0")
+        assert ": 1 retrieved" in backfill("--patient", "P-LESION", source=orthanc.web_url)
+        assert "4 retrieved" in backfill("--since", "2024-01-01", "--until", "2024-05-31", "--move")
+        assert "7 retrieved" in backfill(source=orthanc.web_url)
+        assert {(one["status"], one["delivery"]) for one in site.finished(13)} == {("analyzed", "none")}
+        assert (orthanc.held(), {job.priority for job in site.rows("jobs")}) == ([], {1})
+        assert ": 1 already here" in backfill("--patient", "OLD-3", "--deliver")
+        site.finished(13)
+        assert [orthanc.download(instance).PatientID for instance in orthanc.held()] == ["OLD-3"]
+
+
+def test_live_and_urgent_slides_overtake_backfill(service, stack, tmp_path):
+    site = service(**stack, rules=[{"name": "frozen", "match": {"sender": "FROZEN"}, "priority": "urgent"}])
+    with Orthanc(tmp_path) as orthanc:
+        orthanc.upload(*past_studies(tmp_path, 5))
+        site.start()
+        analysis = site.child("analysis")
+        analysis.suspend()
+        site.run("backfill", "--from", orthanc.address)
+    site.until(lambda: all(job.published_at for job in site.rows("jobs")))
+    site.send(still(tmp_path))
+    site.send(still(tmp_path), ae_title="FROZEN")
+    analysis.resume()
+    site.finished(7)
+    assert [result.slide_id for result in site.rows("results")][:2] == [7, 6]
+
+
+def test_a_backfill_of_200_studies_killed_halfway_reports_each_once(service, tmp_path):
+    with Orthanc(tmp_path, LimitFindResults=40, SyncStorageArea=False) as orthanc:
+        orthanc.upload(*past_studies(tmp_path, 200))
+        site = service(send_to=[orthanc.address])
+        site.start()
+        options = ["--from", orthanc.address, "--deliver", "--max-queued", 10]
+        site.run("pause")
+        first = site.start("backfill", *options, wait=False)
+        site.until(lambda: len(site.rows("slides")) == 10)
+        site.run("resume")
+        site.until(lambda: len(site.rows("slides")) >= 100)
+        site.kill(first)
+        assert len(site.rows("slides")) < 200
+        assert "already here" in histogate("backfill", *options, "--config", site.config).stdout
+        records, reports = site.finished(200), [orthanc.download(instance) for instance in orthanc.held()]
+    assert len(reports) == 200
+    evidence = {source: report.PatientID for report in reports for source in evidence_of(report)}
+    assert [evidence[record["source"]] for record in records] == [record["patient_id"] for record in records]
