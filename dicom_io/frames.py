@@ -3,6 +3,7 @@
 import os
 import struct
 from array import array
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
@@ -59,9 +60,10 @@ class Frames:
         finally:
             os.close(descriptor)
 
-    @property
+    @cached_property
     def _is_implicit(self) -> bool:
-        return bool(self.header.original_encoding[0])
+        # Some writers use implicit VR under an explicit transfer syntax. pydicom notices, element by element.
+        return any(getattr(element, "is_implicit_VR", False) for element in self.header.values())
 
     @property
     def _is_little_endian(self) -> bool:

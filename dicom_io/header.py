@@ -199,7 +199,8 @@ def _skip_reason(header: Dataset, sop_class_uid: str) -> str | None:
     if not (count(header, "Rows") and count(header, "Columns")):
         return "The instance holds no pixels."
     flavor = "".join(text(header, "ImageType").upper().split("\\")[2:3]).strip()
-    if sop_class_uid == WHOLE_SLIDE and flavor != "VOLUME":
+    # Orthanc's converter states no third value, and writes nothing but levels.
+    if sop_class_uid == WHOLE_SLIDE and flavor not in ("VOLUME", ""):
         kind_name = f"{flavor.lower()} image" if flavor in NON_TISSUE_FLAVORS else "image of unknown type"
         return f"Only VOLUME images show tissue; this {kind_name} is not analyzed."
     if brightfield_path_index(header) is None:

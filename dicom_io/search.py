@@ -116,11 +116,16 @@ class Search:
         found = set(own)
         if len(matches) < max(self._longest_answer, 2):
             return found, False
-        # Studies without a date or time match no range, so they are sought by patient.
-        for parts in ([] if query.patient_id.endswith("*") else query.by_time(), query.by_patient()):
-            outcomes = [self._collect(part) for part in parts]
-            in_parts = set().union(*(studies for studies, _ in outcomes))
+        if not query.patient_id.endswith("*"):
+            in_parts, unresolved = self._collect_all(query.by_time())
             found |= in_parts
-            if in_parts >= own.keys():
-                return found, any(unresolved for _, unresolved in outcomes)
-        return found, True
+            # Studies without a date match no range. Behind a proven cap, they are sought by patient too.
+            may_hide_undated = len(found) > len(own) and not (query.since or query.until) and query.by_patient()
+            if in_parts >= own.keys() and not may_hide_undated:
+                return found, unresolved
+        in_parts, unresolved = self._collect_all(query.by_patient())
+        return found | in_parts, unresolved or not in_parts >= own.keys()
+
+    def _collect_all(self, parts: list[Query]) -> tuple[set[str], bool]:
+        outcomes = [self._collect(part) for part in parts]
+        return {study for studies, _ in outcomes for study in studies}, any(unresolved for _, unresolved in outcomes)

@@ -89,7 +89,7 @@ def scale_problem(slide: Slide, mpp: float) -> str | None:
     """Why the slide cannot be read at this scale, if it cannot."""
     size = slide.pixel_size
     if size is None:
-        return "The pixel size is unknown. Give it with --mpp, or with `mpp` in a rule for this sender."
+        return "The pixel size is unknown. Give it with --mpp, or in a rule for this sender."
     if min(size) < MIN_MPP:
         return f"The stated pixel size of {min(size):.2g} µm cannot be true. Check its unit at the source."
     if max(size) > mpp * SCALE_TOLERANCE:

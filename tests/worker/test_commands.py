@@ -4,6 +4,7 @@ import resource
 import socket
 import subprocess
 import sys
+from ctypes.util import find_library
 from pathlib import Path
 
 import numpy as np
@@ -84,14 +85,17 @@ def test_every_real_file_is_analyzed_or_skipped_with_a_true_reason(data, model_d
 @pytest.mark.parametrize("converter", ["orthanc", "wsidicomizer"])
 def test_converted_slides_match_their_svs_original(data, tmp_path, model_dir, converter):
     original, folder = data / "dicom/vendor-formats/CMU-1-Small-Region.svs", tmp_path / "slide"
+    if not find_library("openslide" if converter == "orthanc" else "turbojpeg"):
+        pytest.skip("needs libopenslide and libturbojpeg")
     if converter == "orthanc":
         folder.mkdir()
         command = [
             program("OrthancWSIDicomizer"),
             "--openslide=libopenslide.so.0",
             "--pyramid=1",
-            "--imaged-width=1.10778",
-            "--imaged-height=1.48053",
+            # Its width runs along the image's rows.
+            "--imaged-width=1.48053",
+            "--imaged-height=1.10778",
             f"--folder={folder}",
             original,
         ]
