@@ -17,26 +17,42 @@ from worker.db.tables import now
 
 YEARS = 3
 # Plain SQL that both databases run. Scores and attributes are spread by multiplying the row's number.
-FILL = [
-    "CREATE TEMPORARY TABLE n AS WITH RECURSIVE c(i) AS (SELECT CAST(1 AS BIGINT) UNION ALL SELECT i + 1 FROM c WHERE i < {count}) "
-    "SELECT i, (i * 7919 % 100003) / 100003.0 AS score, {moment} AS at, "
-    "CASE WHEN i * 7919 % 100003 > 85000 THEN 'malignant' WHEN i * 7919 % 100003 > 60000 THEN 'indeterminate' ELSE 'benign' END AS verdict FROM c",
-    "INSERT INTO studies (id, study_uid, patient_id, patient_name, accession) SELECT i, '1.' || i, 'P' || (i / 2), 'Synthetic^' || i, 'A' || i FROM n WHERE i <= {count} / 4 + 1",
-    "INSERT INTO slides (id, study_id, source, is_whole_slide, container_id, sender, received_at, active_at, status, priority, deliver, unsettled, incomplete, "
-    "set_aside, finished_at, purged_at, result_id, verdict, anomalous, score, model, suspicion) "
-    "SELECT i, i / 4 + 1, '2.' || i, true, 'G' || i, CASE WHEN i % 997 = 0 THEN 'RARE' ELSE 'SCANNER' || (i % 3) END, at, at, 'analyzed', 2, true, false, false, "
-    "false, at, at, i, verdict, verdict <> 'benign' AND i % 3 = 0, score, 'model' || (i * 3 / ({count} + 1)) || '@0', "
-    "score + CASE verdict WHEN 'malignant' THEN 4 WHEN 'indeterminate' THEN 2 ELSE 0 END FROM n",
-    "INSERT INTO jobs (id, slide_id, shadow, progress, status, priority, attempts, created_at, due_at, finished_at) SELECT i, i, false, 1, 'analyzed', 2, 1, at, at, at FROM n",
-    "INSERT INTO results (id, job_id, slide_id, shadow, created_at, verdict, malignancy, familiar, anomaly_score, anomalous, hlac_score, tissue_mm2, corrupt_tiles, "
-    "width_px, height_px, model, device, seconds, notes) SELECT id, id, id, false, received_at, verdict, score, true, 1, anomalous, 1, 100, 0, 9, 9, model, 'cpu', "
-    "'{{\"total\": 1}}', '[]' FROM slides",
-    "INSERT INTO regions (result_id, rank, kind, malignancy, area_mm2, outline_px) SELECT i, 1, 'suspicious', score, 1, '[[0, 0], [9, 0], [9, 9]]' FROM n WHERE verdict <> 'benign'",
-    "INSERT INTO deliveries (result_id, destination, artifact, refusals, status, priority, attempts, created_at, due_at) SELECT i, 'pacs', 'report.dcm', 0, 'delivered', 2, 1, at, at FROM n",
-    "INSERT INTO events (at, slide_id, kind) SELECT at, i, 'analyzed' FROM n",
-    "INSERT INTO review_fields (result_id, why, x_px, y_px, width_px, height_px, artifact, mpp, malignancy, label, labeled_at) "
-    "SELECT i, 'random', 0, 0, 9, 9, 'field-1.jpg', 1, score, CASE WHEN i % 500 = 0 THEN 'benign' END, at FROM n",
-]
+FILL = """
+CREATE TEMPORARY TABLE n AS WITH RECURSIVE c(i) AS (SELECT CAST(1 AS BIGINT) UNION ALL SELECT i + 1 FROM c
+WHERE i < {count}) SELECT i, (i * 7919 % 100003) / 100003.0 AS score, {moment} AS at, CASE WHEN i * 7919 %
+100003 > 85000 THEN 'malignant' WHEN i * 7919 % 100003 > 60000 THEN 'indeterminate' ELSE 'benign' END AS
+verdict FROM c;
+
+INSERT INTO studies (id, study_uid, patient_id, patient_name, accession) SELECT i, '1.' || i, 'P' || (i / 2),
+'Synthetic^' || i, 'A' || i FROM n WHERE i <= {count} / 4 + 1;
+
+INSERT INTO slides (id, study_id, source, is_whole_slide, container_id, sender, received_at, active_at,
+status, priority, deliver, unsettled, incomplete, set_aside, finished_at, purged_at, result_id, verdict,
+anomalous, score, model, suspicion) SELECT i, i / 4 + 1, '2.' || i, true, 'G' || i, CASE WHEN i % 997 = 0 THEN
+'RARE' ELSE 'SCANNER' || (i % 3) END, at, at, 'analyzed', 2, true, false, false, false, at, at, i, verdict,
+verdict <> 'benign' AND i % 3 = 0, score, 'model' || (i * 3 / ({count} + 1)) || '@0', score + CASE verdict
+WHEN 'malignant' THEN 4 WHEN 'indeterminate' THEN 2 ELSE 0 END FROM n;
+
+INSERT INTO jobs (id, slide_id, shadow, progress, status, priority, attempts, created_at, due_at, finished_at)
+SELECT i, i, false, 1, 'analyzed', 2, 1, at, at, at FROM n;
+
+INSERT INTO results (id, job_id, slide_id, shadow, created_at, verdict, malignancy, familiar, anomaly_score,
+anomalous, hlac_score, tissue_mm2, corrupt_tiles, width_px, height_px, model, device, seconds, notes) SELECT
+id, id, id, false, received_at, verdict, score, true, 1, anomalous, 1, 100, 0, 9, 9, model, 'cpu', '{{"total":
+1}}', '[]' FROM slides;
+
+INSERT INTO regions (result_id, rank, kind, malignancy, area_mm2, outline_px) SELECT i, 1, 'suspicious',
+score, 1, '[[0, 0], [9, 0], [9, 9]]' FROM n WHERE verdict <> 'benign';
+
+INSERT INTO deliveries (result_id, destination, artifact, refusals, status, priority, attempts, created_at,
+due_at) SELECT i, 'pacs', 'report.dcm', 0, 'delivered', 2, 1, at, at FROM n;
+
+INSERT INTO events (at, slide_id, kind) SELECT at, i, 'analyzed' FROM n;
+
+INSERT INTO review_fields (result_id, why, x_px, y_px, width_px, height_px, artifact, mpp, malignancy, label,
+labeled_at) SELECT i, 'random', 0, 0, 9, 9, 'field-1.jpg', 1, score, CASE WHEN i % 500 = 0 THEN 'benign' END,
+at FROM n
+"""
 
 
 def fill(site, count):
@@ -51,7 +67,7 @@ def fill(site, count):
         connection.execute(
             text("PRAGMA cache_size = -2000000" if is_sqlite else "SET session_replication_role = replica")
         )
-        for statement in FILL:
+        for statement in FILL.split(";"):
             connection.execute(text(statement.format(count=count, moment=moment)))
         if not is_sqlite:
             connection.execute(text("SET session_replication_role = DEFAULT"))

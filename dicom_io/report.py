@@ -11,8 +11,9 @@ from pydicom.sr.coding import Code
 
 from dicom_io.geometry import slide_geometry
 from dicom_io.header import item, text
+from dicom_io.product import PRODUCT, VERSION
 from dicom_io.scans import Scan
-from dicom_io.source import PRODUCT, VERSION, clean_source, contributing_equipment, device_uid, source_header
+from dicom_io.source import clean_source, contributing_equipment, device_uid, source_header
 from pipeline.findings import DISCLAIMER, Findings, Point, Region, RegionKind, Verdict
 
 SERIES_NUMBER = 9001

@@ -8,9 +8,10 @@ from pydicom.valuerep import format_number_as_ds
 
 from dicom_io.geometry import SlideGeometry, slide_geometry
 from dicom_io.header import item, text
+from dicom_io.product import PRODUCT, VERSION
 from dicom_io.report import REGION_CODES
 from dicom_io.scans import Scan
-from dicom_io.source import PRODUCT, VERSION, clean_source, contributing_equipment, source_header
+from dicom_io.source import clean_source, contributing_equipment, source_header
 from pipeline.findings import Findings, RegionKind
 
 SERIES_NUMBER = 9002

@@ -2,20 +2,17 @@
 
 import re
 from datetime import date
-from importlib.metadata import version
 
 import highdicom as hd
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.sr.codedict import codes
 
 from dicom_io.header import Instance, read_header, text
+from dicom_io.product import PRODUCT, UTF_8, VERSION
 from dicom_io.scans import Scan
 from pipeline.errors import HistogateError
 from pipeline.findings import ModelIdentity
 
-PRODUCT = "Histogate"
-VERSION = version("histogate")
-UTF_8 = "ISO_IR 192"
 COPIED = ("PatientName", "PatientID", "AccessionNumber", "StudyID", "ReferringPhysicianName", "StudyInstanceUID")
 COPIED_IF_PRESENT = ("IssuerOfPatientID", "StudyDescription")
 

@@ -9,8 +9,8 @@ import requests
 from pydicom import Dataset
 
 from dicom_io.header import count, text, values
+from dicom_io.product import encode
 from dicom_io.sender import PeerError, RefusedError, check_status
-from dicom_io.writer import encode
 
 # These say that this object is unwelcome. A wrong token or URL is mended by an operator, so it is waited out.
 REFUSING_HTTP_STATUSES = {400, 409, 413, 415}

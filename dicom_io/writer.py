@@ -1,6 +1,5 @@
 """Writes images as DICOM: camera images for `send`, and generated slides for the demo."""
 
-import io
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -14,7 +13,7 @@ from pydicom.encaps import itemize_fragment
 from pydicom.valuerep import format_number_as_ds
 
 from dicom_io.header import WHOLE_SLIDE
-from dicom_io.source import PRODUCT, UTF_8, VERSION
+from dicom_io.product import PRODUCT, UTF_8, VERSION, encode
 from pipeline.arrays import Pixels
 from pipeline.errors import UnreadableError
 from pipeline.pixels import StillImage
@@ -34,12 +33,6 @@ class Subject:
     accession: str = ""
     container_id: str = ""
     study_uid: str = field(default_factory=uid.generate_uid)
-
-
-def encode(dataset: Dataset) -> bytes:
-    buffer = io.BytesIO()
-    dataset.save_as(buffer, enforce_file_format=True)
-    return buffer.getvalue()
 
 
 def wrap_still(image: StillImage, subject: Subject) -> Dataset:

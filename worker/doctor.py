@@ -80,7 +80,8 @@ def _database(settings: Settings) -> str:
     for destination in destinations:
         if destination["pending"] and destination["name"] not in settings.destination_names:
             raise HistogateError(
-                f"{destination['pending']} deliveries wait for {destination['name']}, which these settings lack. Add it again under that name."
+                f"{destination['pending']} deliveries wait for {destination['name']}, which these settings lack. "
+                "Add it again under that name."
             )
     return f"{site.database.name} has revision {REVISION}."
 

@@ -47,8 +47,8 @@ def configure_logging(part: str) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     for name in ("worker", "dicom_io", "pipeline"):
         logging.getLogger(name).setLevel(logging.INFO)
-    for name in SILENCED:
-        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+    # A filter and not a level, because pydicom sets its own level when it is imported.
+    handler.addFilter(lambda record: not record.name.startswith(SILENCED))
     logging.captureWarnings(True)
     log = logging.getLogger(__name__)
     sys.excepthook = lambda *info: log.critical("Stopped.", exc_info=info)

@@ -68,10 +68,10 @@ def build_outputs(findings: Findings, scan: Scan | None, supersedes: Sequence[Da
     outputs.files[GEOJSON] = _geojson(findings)
     if scan:
         # Importing highdicom takes a third of a cold `analyze`, which mostly needs no report.
+        from dicom_io.product import encode
         from dicom_io.report import build_report
         from dicom_io.segmentation import build_segmentation
         from dicom_io.source import NotReportableError
-        from dicom_io.writer import encode
 
         try:
             outputs.files[REPORT] = encode(build_report(scan, findings, supersedes))

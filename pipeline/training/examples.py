@@ -157,7 +157,8 @@ def _unpack(arrays: dict[str, Any]) -> list[list[Field]]:
     def field_at(index: int) -> Field:
         stored = {column.name: arrays[f"{index}.{column.name}"] for column in fields(Field)}
         plain = {name: array.item() for name, array in stored.items() if array.ndim == 0}
-        return Field(**stored | plain | {"cell": tuple(stored["cell"].tolist())})
+        plain["cell"] = tuple(stored["cell"].tolist())
+        return Field(**stored | plain)
 
     ends = np.cumsum(arrays["counts"])
     return [

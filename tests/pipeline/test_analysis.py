@@ -120,7 +120,7 @@ def test_thresholds_allow_for_area(card):
 
 
 def test_neighbors_corroborate_each_other(card):
-    assert judge(fields(300, dict.fromkeys([0, 20], {"log_odds": 4})), card).verdict == "malignant"
+    assert judge(fields(300, {index: {"log_odds": 4} for index in [0, 20]}), card).verdict == "malignant"
 
 
 @pytest.mark.parametrize(
@@ -128,10 +128,10 @@ def test_neighbors_corroborate_each_other(card):
     [
         fields(30, log_odds=1.1),
         fields(4000, {0: {"log_odds": 4}}),
-        fields(30, dict.fromkeys([0, 1], {"log_odds": 9, "unfamiliar": UNLIKE_TEXTURE})),
+        fields(30, {index: {"log_odds": 9, "unfamiliar": UNLIKE_TEXTURE} for index in [0, 1]}),
         fields(30, {0: {"anomaly": 9}}),
         fields(30, {0: {"unread_mm2": 0.001}}),
-        fields(30, dict.fromkeys(range(5), {"artifact_mm2": 0.7, "unfamiliar": BLURRED})),
+        fields(30, {index: {"artifact_mm2": 0.7, "unfamiliar": BLURRED} for index in range(5)}),
         fields(1, log_odds=0.3),
     ],
     ids=["weak hints", "one strong field", "unfamiliar tumor", "anomalous", "unread", "blurred", "uncertain"],

@@ -22,7 +22,9 @@ from tests.support.waiting import eventually, free_port, is_listening
 
 
 def program(name):
-    folders = [os.environ["PATH"], "/usr/sbin", *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin")))]
+    # pynetdicom installs scripts that are named like DCMTK's.
+    system = [folder for folder in os.get_exec_path() if not (Path(folder) / "qrscp").exists()]
+    folders = [*system, "/usr/sbin", *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin")))]
     return shutil.which(name, path=os.pathsep.join(folders)) or pytest.skip(f"needs {name}")
 
 

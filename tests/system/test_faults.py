@@ -187,12 +187,8 @@ def test_our_own_reports_forwarded_back_make_no_loop(service, tmp_path):
         site.start("serve", "--send-to", orthanc.address)
         orthanc.upload(*slide)
         site.finished(1)
-        site.until(
-            lambda: (
-                sorted(job["State"] for job in orthanc.call("GET", "/jobs?expand").json())
-                == ["Failure", "Failure", "Success"]
-            )
-        )
+        with pytest.raises(httpx.HTTPStatusError):
+            orthanc.call("POST", "/modalities/histogate/store", json=orthanc.held())
         assert (len(orthanc.held()), len(orthanc.held("SEG")), len(site.rows("instances"))) == (1, 1, 1)
 
 

@@ -97,7 +97,8 @@ def run_demo(paths: list[Path], model: Path | None, mpp: float | None, *, once: 
                 if not once:
                     announce_console(site)
                     err.print(
-                        f"It also takes images at {settings.ae_title}@{LOOPBACK}:{settings.dicom_port}. Ctrl-C stops it and deletes all."
+                        f"It also takes images at {settings.ae_title}@{LOOPBACK}:{settings.dicom_port}. "
+                        "Ctrl-C stops it and deletes its data."
                     )
                     with suppress(KeyboardInterrupt):
                         threading.Event().wait()

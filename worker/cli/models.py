@@ -85,7 +85,8 @@ def train(
     if left_out:
         first = ", ".join(row.where for row in left_out[:5])
         err.print(
-            f"Left out {len(left_out)} images that are too coarse, too small or without tissue at {card.mpp} µm/px: {first}, ..."
+            f"Left out {len(left_out)} images that are too coarse, too small or without tissue "
+            f"at {card.mpp} µm/px, such as {first}."
         )
     out.print(
         table(

@@ -8,8 +8,9 @@ from pathlib import Path
 from pydicom.uid import UID
 
 from dicom_io.header import is_dicom, read_header
+from dicom_io.product import encode
 from dicom_io.sender import Client, PeerError, RefusedError
-from dicom_io.writer import Subject, encode, wrap_still
+from dicom_io.writer import Subject, wrap_still
 from pipeline.errors import HistogateError, UnreadableError
 from pipeline.image_files import SUFFIXES, open_image
 from worker.cli.options import err, track

@@ -67,7 +67,7 @@ class _Receipt:
 @router.post("/studies")
 @router.post("/studies/{study_uid}")
 async def store_instances(request: Request, site: OwnSite, user: Storer) -> Response:
-    """Takes `multipart/related; type="application/dicom"`. An instance is listed as stored once its row is committed."""
+    """Takes `multipart/related; type="application/dicom"`. Stored means synced and committed."""
     receipt = _Receipt(Intake(site), user.name, request.path_params.get("study_uid"))
     try:
         receiver = PartReceiver(request.headers.get("content-type", ""), site.spool.incoming, receipt.take)
