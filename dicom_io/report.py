@@ -13,7 +13,7 @@ from dicom_io.geometry import slide_geometry
 from dicom_io.header import item, text
 from dicom_io.product import PRODUCT, VERSION
 from dicom_io.scans import Scan
-from dicom_io.source import clean_source, contributing_equipment, device_uid, source_header
+from dicom_io.source import clean_source, device_uid, own_series, source_header
 from pipeline.findings import DISCLAIMER, Findings, Point, Region, RegionKind, Verdict
 
 SERIES_NUMBER = 9001
@@ -56,17 +56,10 @@ def build_report(scan: Scan, findings: Findings, supersedes: Sequence[Dataset] =
     report = hd.sr.Comprehensive3DSR(
         evidence=evidence,
         content=content,
-        series_instance_uid=hd.UID(),
-        series_number=SERIES_NUMBER,
-        sop_instance_uid=hd.UID(),
-        instance_number=1,
-        manufacturer=PRODUCT,
-        manufacturer_model_name=PRODUCT,
-        software_versions=VERSION,
+        **own_series(SERIES_NUMBER, findings.model),
         series_description="Histogate findings (unverified, for research)",
         is_complete=True,
         previous_versions=list(supersedes) or None,
-        contributing_equipment=[contributing_equipment(findings.model)],
     )
     scheme = Dataset()
     scheme.CodingSchemeDesignator, scheme.CodingSchemeName = PRIVATE_SCHEME, "Histogate private codes"

@@ -8,10 +8,9 @@ from pydicom.valuerep import format_number_as_ds
 
 from dicom_io.geometry import SlideGeometry, slide_geometry
 from dicom_io.header import item, text
-from dicom_io.product import PRODUCT, VERSION
 from dicom_io.report import REGION_CODES
 from dicom_io.scans import Scan
-from dicom_io.source import clean_source, contributing_equipment, source_header
+from dicom_io.source import clean_source, own_series, source_header
 from pipeline.findings import Findings, RegionKind
 
 SERIES_NUMBER = 9002
@@ -43,13 +42,7 @@ def build_segmentation(scan: Scan, findings: Findings) -> Dataset | None:
         segmentation_type="FRACTIONAL",
         fractional_type="PROBABILITY",
         segment_descriptions=[segment],
-        series_instance_uid=hd.UID(),
-        series_number=SERIES_NUMBER,
-        sop_instance_uid=hd.UID(),
-        instance_number=1,
-        manufacturer=PRODUCT,
-        manufacturer_model_name=PRODUCT,
-        software_versions=VERSION,
+        **own_series(SERIES_NUMBER, findings.model),
         device_serial_number=findings.model.hash,
         series_description="Histogate heat map (unverified, for research)",
         content_label="HEAT_MAP",
@@ -59,7 +52,6 @@ def build_segmentation(scan: Scan, findings: Findings) -> Dataset | None:
         tile_size=[min(TILE_PX, side) for side in heat_map.scores.shape],
         omit_empty_frames=False,
         dimension_organization_type="TILED_FULL",
-        contributing_equipment=[contributing_equipment(findings.model)],
     )
 
 

@@ -2,6 +2,7 @@
 
 import re
 from datetime import date
+from typing import Any
 
 import highdicom as hd
 from pydicom import Dataset, FileMetaDataset, uid
@@ -53,7 +54,8 @@ def device_uid(model: ModelIdentity) -> str:
     return str(uid.generate_uid(entropy_srcs=[PRODUCT, model.hash]))
 
 
-def contributing_equipment(model: ModelIdentity) -> hd.ContributingEquipment:
+def own_series(number: int, model: ModelIdentity) -> dict[str, Any]:
+    """highdicom's arguments for a new object in a series of its own."""
     equipment = hd.ContributingEquipment(
         manufacturer=PRODUCT,
         purpose_of_reference=codes.DCM.ProcessingEquipment,
@@ -61,7 +63,16 @@ def contributing_equipment(model: ModelIdentity) -> hd.ContributingEquipment:
         software_versions=[VERSION, model.hash],
     )
     equipment.DeviceUID = device_uid(model)
-    return equipment
+    return {
+        "series_instance_uid": hd.UID(),
+        "series_number": number,
+        "sop_instance_uid": hd.UID(),
+        "instance_number": 1,
+        "manufacturer": PRODUCT,
+        "manufacturer_model_name": PRODUCT,
+        "software_versions": VERSION,
+        "contributing_equipment": [equipment],
+    }
 
 
 def _date(written: str) -> str:

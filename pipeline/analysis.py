@@ -18,13 +18,13 @@ from pipeline.encoders.choice import open_encoder
 from pipeline.encoders.runtime import Runtime
 from pipeline.errors import UnreadableError
 from pipeline.fields import MASK_DOWNSAMPLE, Extractor, Stopwatch, in_order
-from pipeline.findings import Findings, HeatMap, ScoredField
+from pipeline.findings import Findings, HeatMap, Judgment, ScoredField
 from pipeline.layout import Cell, Grid
 from pipeline.regions import find_regions
 from pipeline.scoring import BLURRED, FieldScore, score_field, sigmoid
 from pipeline.slide import SCALE_TOLERANCE, Slide
 from pipeline.survey import Survey, overview, survey
-from pipeline.verdict import Judgment, judge, suspicion
+from pipeline.verdict import judge, suspicion
 
 # Twice the largest glass slide in use.
 MAX_SIDE_MM = 400

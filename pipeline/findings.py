@@ -67,9 +67,9 @@ class ScoredField(NamedTuple):
     patch_votes: tuple[bool, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class Findings:
-    verdict: Verdict
+@dataclass(frozen=True)
+class Judgment:
+    verdict: Verdict = Verdict.INDETERMINATE
     reason: str | None = None
     malignancy: float | None = None
     familiar: bool | None = None
@@ -79,6 +79,10 @@ class Findings:
     hlac_score: float | None = None
     tissue_mm2: float | None = None
     unread_mm2: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings(Judgment):
     corrupt_tiles: int = 0
     regions: list[Region] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -6,11 +6,11 @@ import cv2
 import numpy as np
 
 from pipeline.card import Card
-from pipeline.findings import Point, Region, RegionKind
+from pipeline.findings import Judgment, Point, Region, RegionKind
 from pipeline.layout import Grid
 from pipeline.scoring import FieldScore, sigmoid
 from pipeline.slide import Slide
-from pipeline.verdict import Judgment, area_allowance, clusters, evidence, strangeness, suspicion
+from pipeline.verdict import area_allowance, clusters, evidence, strangeness, suspicion
 
 MAX_REGIONS = {
     RegionKind.SUSPICIOUS: 10,

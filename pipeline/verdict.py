@@ -3,36 +3,24 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import NormalDist
 
 from pipeline.card import Card
-from pipeline.findings import Verdict
+from pipeline.findings import Judgment, Verdict
 from pipeline.scoring import BLURRED, DARK, IRRELEVANT, FieldScore, sigmoid
 
 MAX_UNFAMILIAR_SHARE = 0.3
 MAX_ARTIFACT_SHARE = 0.1
 # Of a typical training field.
 MIN_FULLNESS = 0.25
+# Of one patch.
+MIN_WEIGHT = 0.6
 # Neighbors strengthen a finding, but they share patient, stain and lesion, so only the worst two count.
 CORROBORATING_FIELDS = 2
 # No area explains away a region with this much evidence: in log-odds, two fields at 0.83, or one at 0.96.
 MAX_EVIDENCE_FOR_BENIGN = 3.2
 MAX_SUSPICIOUS_SHARE = 0.5
-
-
-@dataclass(frozen=True)
-class Judgment:
-    verdict: Verdict = Verdict.INDETERMINATE
-    reason: str | None = None
-    malignancy: float | None = None
-    familiar: bool | None = None
-    subtype: str | None = None
-    anomaly_score: float | None = None
-    anomalous: bool | None = None
-    hlac_score: float | None = None
-    tissue_mm2: float | None = None
-    unread_mm2: float | None = None
 
 
 def judge(scores: Sequence[FieldScore], card: Card, missing: str | None = None) -> Judgment:
@@ -49,7 +37,7 @@ def judge(scores: Sequence[FieldScore], card: Card, missing: str | None = None) 
     for field in scores:
         causes.update({field.unfamiliar: field.tissue_mm2} if field.unfamiliar else {})
     unfamiliar_share = causes.total() / tissue_mm2
-    if sum(field.fullness for field in scored) < MIN_FULLNESS:
+    if sum(field.fullness for field in scored) < max(MIN_FULLNESS, MIN_WEIGHT / card.limits.full_weight):
         return replace(
             judgment, familiar=False, reason=unread or f"Too little tissue for this model: {tissue_mm2:.2g} mm²."
         )

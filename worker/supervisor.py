@@ -53,7 +53,7 @@ class Supervisor:
                 self._start(name)
             for name, child in self.children.items():
                 assert child.stdout
-                if not child.stdout.readline():
+                if "ready\n" not in child.stdout:
                     raise HistogateError(f"The {name} process could not start; the line above says why.")
             stack.enter_context(Every(0.2, self._revive, "Cannot restart a process."))
             if parts.ANALYSIS in self.names:

@@ -3,6 +3,8 @@
 import ctypes
 import logging
 import os
+import sys
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -37,7 +39,9 @@ class Runtime:
 class OnnxEncoder:
     def __init__(self, graph: Path, input_px: int, runtime: Runtime, custom: CustomInput | None = None) -> None:
         self.input_px, self.custom = input_px, custom
-        self.session = _open_session(graph, runtime)
+        # ONNX Runtime prints its troubles with CUDA, and standard output is for data.
+        with redirect_stdout(sys.stderr):
+            self.session = _open_session(graph, runtime)
         self.size_bytes = graph.stat().st_size
         self.device = "cuda" if self.session.get_providers()[0] == CUDA else "cpu"
         (self._input, *_), self._output = self.session.get_inputs(), self.session.get_outputs()[0].name

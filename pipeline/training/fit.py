@@ -89,8 +89,8 @@ def fit_model(
         benign_spread=benign_spread,
         unfamiliar_from=WARY_SIGMAS if heads.classifier and confidence >= WARY_FROM_CONFIDENCE else UNFAMILIAR_SIGMAS,
         full_weight=0.8 * float(np.median([field.weights.sum() for field in samples.fields])),
-        min_sharpness=float(np.percentile(sharpness, 0.5)) - 0.1,
-        # A model that has seen no tumor would take a dense one for a fold.
+        # A model that has seen no tumor would take a dense one for blur or a fold.
+        min_sharpness=float(np.percentile(sharpness, 0.5)) - 0.1 if heads.classifier else 0,
         min_brightness=float(np.percentile(brightness, 0.5)) * 0.8 if heads.classifier else 0,
         anomaly_spread=anomaly_spread,
     )

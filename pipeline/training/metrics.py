@@ -9,17 +9,16 @@ import numpy as np
 from scipy.stats import rankdata
 
 from pipeline.card import Label
-from pipeline.findings import Findings, Verdict
+from pipeline.findings import Judgment, Verdict
 from pipeline.training.manifest import Row
 from pipeline.training.svm import SEED
-from pipeline.verdict import Judgment
 
 BOOTSTRAP_ROUNDS = 500
 
 
 class Trial(NamedTuple):
     row: Row
-    found: Judgment | Findings
+    found: Judgment
     patch_votes: Sequence[bool] = ()
 
     @property

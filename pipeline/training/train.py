@@ -21,12 +21,10 @@ from pipeline.training.metrics import Trial, measure
 from pipeline.training.progress import Track, silently
 from pipeline.training.relevance import relevance_filter
 from pipeline.training.svm import patient_folds
-from pipeline.verdict import judge
+from pipeline.verdict import MIN_WEIGHT, judge
 
 # With fewer, a fold inside a fold would lack the class.
 MIN_PATIENTS = 4
-# Of one patch. Less is not a field.
-MIN_WEIGHT = 0.6
 
 
 @dataclass(frozen=True)

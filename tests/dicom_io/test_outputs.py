@@ -108,9 +108,8 @@ def test_the_report_has_the_form_that_slim_draws(tmp_path, lesion_slide, finding
     assert (verdict_of(report), malignancy_of(report)) == ("malignant", pytest.approx(findings.malignancy, abs=1e-5))
     (ours,) = (equipment for equipment in report.ContributingEquipmentSequence if "DeviceUID" in equipment)
     assert (ours.ManufacturerModelName, ours.SoftwareVersions[1]) == findings.model[:2]
-    assert all(
-        words in str(report) for words in ("For research", "GLASS-1", header.SpecimenDescriptionSequence[0].SpecimenUID)
-    )
+    stated = {str(element.value) for element in report.iterall() if element.VR != "SQ"}
+    assert {"113009", "GLASS-1", header.SpecimenDescriptionSequence[0].SpecimenUID} <= stated
     for group in groups_of(report):
         assert group.tracking_uid
         assert group.finding_type

@@ -69,10 +69,12 @@ def test_an_incomplete_scan_says_what_it_lacks(instances, words):
 
 @pytest.mark.parametrize("name", ["C3N-01016-22", "TCGA-LUAD_TCGA-05-4244-01Z-00-DX1"])
 def test_real_pyramids_are_one_complete_scan(data, name):
-    headers = [
-        Dataset.from_json(one, lambda *_: b"")
-        for one in json.loads((data / f"dicom/idc-headers-json/{name}.json").read_text())["images"]
+    page = (data / f"dicom/idc-headers-json/{name}.json").read_text()
+    # The links to the ICC profiles are not valid DICOM JSON.
+    images = json.loads(page, object_hook=lambda entry: {key: entry[key] for key in entry if key != "00282000"})[
+        "images"
     ]
+    headers = list(map(Dataset.from_json, images))
     for header in headers:
         header.file_meta = FileMetaDataset()
     (scan,) = gather(

@@ -1,5 +1,6 @@
 """The `histogate` command."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -41,6 +42,8 @@ def _options(
 def main() -> None:
     # Every file that we write may hold patient data.
     os.umask(0o077)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app()
     except HistogateError as error:

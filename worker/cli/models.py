@@ -1,6 +1,7 @@
 """Commands that build and measure models."""
 
 import json
+import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -70,6 +71,8 @@ def train(
         raise HistogateError(f"{out_dir} holds other files. Give the bundle a folder of its own.")
     if custom and not custom.path.is_file():
         raise HistogateError(f"The encoder {custom.path} does not exist.")
+    # A bundle holds no patient data, and the service often runs as another user.
+    os.umask(0o022)
     out_dir.mkdir(parents=True, exist_ok=True)
     description = Description(
         name=re.sub(r"[^\w.-]+", "-", name or out_dir.resolve().name, flags=re.ASCII)[:48],

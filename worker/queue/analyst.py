@@ -124,6 +124,8 @@ class Analyst:
         if not all(part.path.exists() for level in scan.levels for part in level.parts):
             raise UnreadableError(job_rows.PURGED)
         header, rule = read_header(scan.levels[0].first.path), rule_for(site, scan, slide.sender)
+        if job.shadow and not rule.shadow_model:
+            raise NotAnalyzableError("Its rule no longer names a shadow model.")
         model = self.models.get(rule.shadow_model if job.shadow else rule.model)
         if reason := skip_reason(rule, header, model.card, site.settings.model):
             raise NotAnalyzableError(reason)

@@ -1,0 +1,64 @@
+"""The manual's commands, settings and queries are the product's."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import typer
+from sqlalchemy import text
+
+from worker.cli.main import app
+from worker.config.sections import Destination, Match, Rule
+from worker.config.settings import Settings, load_settings
+from worker.db.queries import RECORD_FIELDS
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def blocks(language):
+    return [block for page in PAGES.values() for block in re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)]
+
+
+def named_in(page):
+    return set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", PAGES[ROOT / "docs" / page]))))
+
+
+@pytest.mark.parametrize(
+    "line", [line for block in blocks("sh") for line in re.findall(r"(?:^| )histogate (.*)", block, re.MULTILINE)]
+)
+def test_documented_commands_parse(line):
+    command, words = typer.main.get_command(app), shlex.split(line)
+    while hasattr(command, "commands"):
+        command = command.commands[words.pop(0)]
+    assert command.make_context("histogate", words).args == []
+
+
+@pytest.mark.parametrize("block", blocks("toml"))
+def test_documented_settings_load(tmp_path, block):
+    (tmp_path / "settings.toml").write_text(block)
+    assert load_settings(tmp_path / "settings.toml").model_fields_set
+
+
+def test_documented_queries_find_the_result(service, database, lesion_slide):
+    site = service(**database)
+    site.take(*lesion_slide)
+    site.settle()
+    site.work()
+    with site.site.database.read() as connection:
+        assert [bool(connection.execute(text(query)).all()) for query in blocks("sql")] == [True] * 3
+
+
+def test_the_reference_pages_are_complete():
+    assert {name for table in (Settings, Destination, Rule, Match) for name in table.model_fields} <= named_in(
+        "settings.md"
+    )
+    assert set(typer.main.get_command(app).commands) <= named_in("commands.md")
+    assert set(RECORD_FIELDS) <= named_in("results.md")
+
+
+def test_links_lead_somewhere_and_ci_runs_the_readmes_test_command():
+    for path, page in PAGES.items():
+        assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", page) if not (path.parent / link).exists()] == []
+    assert blocks("sh")[1] in (ROOT / ".ci/run").read_text()
