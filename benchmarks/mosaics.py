@@ -52,9 +52,9 @@ def _covers(region, tumor):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--counts", type=int, nargs=3, default=[20, 10, 5], help="mosaics of each kind at 10, 50 and 200 mm²"
+        "--counts", type=int, nargs=3, default=[10, 5, 2], help="mosaics of each kind at 10, 50 and 200 mm²"
     )
-    parser.add_argument("--seed", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=2000)
     parser.add_argument("--models", type=Path, help="a folder that keeps the folds' models between runs")
     options = parser.parse_args()
     print_hardware()

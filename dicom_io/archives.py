@@ -27,7 +27,7 @@ Keys = dict[str, str]
 PAGE_SIZE = 200
 CHUNK_BYTES = 2**20
 UID_OF_LEVEL = {"STUDY": "StudyInstanceUID", "SERIES": "SeriesInstanceUID", "IMAGE": "SOPInstanceUID"}
-MOVE_DESTINATION_UNKNOWN = 0xA801
+MOVE_DESTINATION_UNKNOWN, CANCELLED = 0xA801, 0xFE00
 
 
 class Archive(Protocol):
@@ -52,8 +52,8 @@ class DimseArchive:
             for status, match in association.send_c_find(_identifier(level, keys), model):
                 if match is not None:
                     matches.append(match)
-                elif not (matches and "Status" in status):
-                    # A failure after some matches is how some archives say that they stopped at their cap.
+                elif status.get("Status") != CANCELLED and not (matches and "Status" in status):
+                    # Archives say that they stopped at their cap by a cancel, or by a failure after some matches.
                     self.client.check(status)
         return matches
 

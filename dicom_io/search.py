@@ -44,7 +44,7 @@ class Query:
             "PatientID": self.patient_id,
         }
 
-    def by_time(self) -> list[Self]:
+    def by_date(self) -> list[Self]:
         since, until = self.since or EARLIEST, self.until or LATEST
         if since < until:
             middle = since.toordinal() + (until - since).days // 2
@@ -52,6 +52,9 @@ class Query:
                 replace(self, since=since, until=date.fromordinal(middle)),
                 replace(self, since=date.fromordinal(middle + 1), until=until),
             ]
+        return []
+
+    def by_time(self) -> list[Self]:
         first, last = self.seconds
         middle = (first + last) // 2
         return (
@@ -116,14 +119,15 @@ class Search:
         found = set(own)
         if len(matches) < max(self._longest_answer, 2):
             return found, False
-        if not query.patient_id.endswith("*"):
-            in_parts, unresolved = self._collect_all(query.by_time())
+        if not query.patient_id.endswith("*") and query.by_date():
+            in_parts, unresolved = self._collect_all(query.by_date())
             found |= in_parts
             # Studies without a date match no range. Behind a proven cap, they are sought by patient too.
             may_hide_undated = len(found) > len(own) and not (query.since or query.until) and query.by_patient()
             if in_parts >= own.keys() and not may_hide_undated:
                 return found, unresolved
-        in_parts, unresolved = self._collect_all(query.by_patient())
+        # Time comes last, because Orthanc compares it only after applying its cap.
+        in_parts, unresolved = self._collect_all(query.by_patient() or query.by_time())
         return found | in_parts, unresolved or not in_parts >= own.keys()
 
     def _collect_all(self, parts: list[Query]) -> tuple[set[str], bool]:

@@ -18,8 +18,8 @@ MIN_FULLNESS = 0.25
 MIN_WEIGHT = 0.6
 # Neighbors strengthen a finding, but they share patient, stain and lesion, so only the worst two count.
 CORROBORATING_FIELDS = 2
-# No area explains away a region with this much evidence: in log-odds, two fields at 0.83, or one at 0.96.
-MAX_EVIDENCE_FOR_BENIGN = 3.2
+# No area explains away a region with this much evidence: in log-odds, two fields at 0.75, or one at 0.9.
+MAX_EVIDENCE_FOR_BENIGN = 2.2
 MAX_SUSPICIOUS_SHARE = 0.5
 
 

@@ -114,7 +114,7 @@ class Settings(BaseSettings):
         if len(set(names)) < len(names):
             raise ValueError("two destinations have the same name")
         for rule in self.rules:
-            if unknown := set(rule.destinations or ()) - set(names):
+            if unknown := set(rule.destinations or ()) - {archive.name for archive in self.archives}:
                 raise ValueError(f"rule {rule.name!r} names the destination {min(unknown)!r}, which is not set up")
         if not self.dicom_tls and any(destination.tls for destination in self.destinations):
             raise ValueError("a destination with `tls = true` needs the [dicom_tls] table")

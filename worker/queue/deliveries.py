@@ -32,7 +32,7 @@ def plan_deliveries(
 ) -> None:
     """Each artifact is its own delivery, so an archive that refuses the heat map still gets the report."""
     wanted = settings.destination_names if rule.destinations is None else rule.destinations
-    planned = [(WEBHOOK, "notice", DeliveryStatus.QUEUED)] if WEBHOOK in wanted else []
+    planned = [(WEBHOOK, "notice", DeliveryStatus.QUEUED)] if settings.webhook else []
     for destination in settings.archives if archive else ():
         if destination.name in wanted and result.verdict in destination.verdicts:
             status = DeliveryStatus.AWAITING_RELEASE if destination.needs_release else DeliveryStatus.QUEUED
