@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from urllib.parse import urlencode
 
 import requests
 from pydicom import Dataset
@@ -41,7 +42,8 @@ class WebClient:
 
     def search(self, path: str, parameters: dict[str, str | int]) -> list[Dataset]:
         with self.session() as session:
-            answer = session.get(f"{self.url}/{path}", params=parameters, timeout=self.timeout_s)
+            # Orthanc does not understand an escaped wildcard.
+            answer = session.get(f"{self.url}/{path}?{urlencode(parameters, safe='*,')}", timeout=self.timeout_s)
             answer.raise_for_status()
             return [Dataset.from_json(match) for match in answer.json()] if answer.content else []
 

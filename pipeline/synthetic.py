@@ -71,7 +71,7 @@ def synthetic_field(seed: int, *, lesion: bool, at_edge: bool = False, mixed: bo
     x, y = random.integers(CELL_PX, size=2).tolist()
     if at_edge:
         angle, radius = random.uniform(0, math.tau), 2 * side_px
-        distance = radius - random.uniform(-0.15, 0.3) * side_px
+        distance = radius - random.uniform(-0.4, 0.3) * side_px
         center = x + side_px / 2 + distance * math.cos(angle), y + side_px / 2 + distance * math.sin(angle)
         collage.outlines = [Ellipse(*center, radius, radius)]
     return collage.read(Box(x, y, side_px, side_px), side_px, side_px).pixels
@@ -83,7 +83,9 @@ def write_training_set(folder: Path) -> Path:
     lines = ["path,label,patient,mpp"]
     for patient, number in np.ndindex(PATIENT_COUNT, FIELDS_PER_PATIENT):
         lesion, seed = patient % 2 == 1, 10_000 + patient * FIELDS_PER_PATIENT + number
-        field = synthetic_field(seed, lesion=lesion, at_edge=number % 3 == 1, mixed=number % 3 == 2)
+        field = synthetic_field(
+            seed, lesion=lesion, at_edge=number % 3 == 1 or (number % 3 == 2 and not lesion), mixed=number % 3 == 2
+        )
         name, content = (f"{seed}.jpg", jpeg(field, 90)) if number % 2 else (f"{seed}.png", png(field))
         (folder / name).write_bytes(content)
         lines.append(f"{name},{'malignant' if lesion else 'normal'},synthetic-{patient},{MPP}")

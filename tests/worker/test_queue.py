@@ -12,7 +12,7 @@ from worker.actions import ActionError, act
 from worker.db.tables import now
 from worker.queue import analyst as analyst_module
 from worker.queue.analyst import Analyst
-from worker.queue.broker import Publisher
+from worker.queue.broker import Publisher, celery_app
 from worker.queue.jobs import claim_job
 from worker.queue.sweep import reclaim
 from worker.retention import adopt_unrecorded, purge
@@ -114,6 +114,13 @@ def test_a_lost_message_is_published_again_and_a_waiting_one_is_not(site, tmp_pa
     message.unlink()
     publisher.publish_jobs(lost_too=True)
     assert len(list(messages.iterdir())) == 1
+
+
+def test_a_half_written_message_does_not_stop_the_worker(service):
+    site = service()
+    with celery_app(site.settings).connection_for_read() as connection:
+        (site.settings.data_dir / "broker/messages/1_a.analysis.msg").touch()
+        assert connection.default_channel.basic_get("analysis") is None
 
 
 @pytest.mark.parametrize("status", [0xA700, 0x0110])

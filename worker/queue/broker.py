@@ -3,10 +3,12 @@
 import hashlib
 import threading
 from datetime import timedelta
+from queue import Empty
 from typing import Any
 
 from celery import Celery
 from kombu.exceptions import ChannelError
+from kombu.transport import filesystem
 from sqlalchemy import ColumnElement, Table, select, true, update
 
 from worker.config.settings import Settings
@@ -21,6 +23,19 @@ TASK = "histogate.run"
 BATCH_SIZE = 200
 # A row that was published this long ago, while its queue is empty, has lost its message.
 LOST_AFTER = timedelta(seconds=5)
+
+
+class _FolderChannel(filesystem.Channel):  # type: ignore[misc]
+    def _get(self, queue: str) -> Any:
+        """kombu can take a message before it is written. It then counts as lost, and is published again."""
+        try:
+            return super()._get(queue)
+        except ValueError:
+            raise Empty from None
+
+
+class FolderTransport(filesystem.Transport):  # type: ignore[misc]
+    Channel = _FolderChannel
 
 
 def delivery_queue(destination: str) -> str:
@@ -39,8 +54,9 @@ def celery_app(settings: Settings) -> Celery:
             "control_folder": str(private_folder(folder / "control")),
             "polling_interval": 0.03,
         }
-    app = Celery("histogate", broker=settings.broker_url or "filesystem://localhost", set_as_current=False)
+    app = Celery("histogate", broker=settings.broker_url, set_as_current=False)
     app.conf.update(
+        broker_transport=None if settings.broker_url else f"{__name__}:FolderTransport",
         broker_transport_options=options,
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
