@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
 from pipeline.arrays import Floats, Integers, Mask
 from pipeline.card import Card, Description, Label, Limits, Recipe
@@ -23,8 +24,8 @@ TARGET_PRECISION = 0.95
 CONFIDENCE_RANGE = (0.76, 0.9)
 # Colors and HLAC can stand for the staining batch, so the classifier gets them only for a clear gain in AUC.
 MIN_CONTEXT_GAIN = 0.02
-# A model that needs such confidence even for its own lab's patients is trusted less far from its data.
-UNFAMILIAR_SIGMAS, WARY_SIGMAS, WARY_FROM_CONFIDENCE = 2.2, 1.0, 0.88
+# A model that is weak even on its own lab's patients needs the most confidence, and stays close to its data.
+UNFAMILIAR_SIGMAS, WARY_SIGMAS, WEAK_BELOW_AUC = 2.2, 1.0, 0.85
 TAIL_POWER = 0.2
 FITTED_ON_BENIGN = "The training data has no normal tissue, so the anomaly check was fitted on benign images."
 
@@ -66,11 +67,12 @@ def fit_model(
     is_malignant = samples.labeled(Label.MALIGNANT)
     colors, _ = fit_novelty(samples.fields, samples.patients, lambda field: field.palette, ellipsoid(0.02, TAIL_POWER))
     heads = Heads(relevance=relevance, unlike_colors=colors)
-    confidence, benign_spread = 1.0, 0.0
+    confidence, benign_spread, is_weak = 1.0, 0.0, False
     subtypes: dict[str, Label] = {}
     if is_malignant.any():
         classifier, log_odds = _fit_classifier(samples, recipe)
-        confidence = _confidence_needed(log_odds, is_malignant)
+        is_weak = roc_auc_score(is_malignant, log_odds) < WEAK_BELOW_AUC
+        confidence = CONFIDENCE_RANGE[1] if is_weak else _confidence_needed(log_odds, is_malignant)
         benign_spread = float(log_odds[~is_malignant].std())
         texture, _ = fit_novelty(samples.fields, samples.patients, Field.pooled, ellipsoid(1, TAIL_POWER))
         subtypes, subtype_svm = _fit_subtypes(samples, recipe)
@@ -87,7 +89,7 @@ def fit_model(
         benign_below=round(1 - confidence, 2),
         malignant_from=confidence,
         benign_spread=benign_spread,
-        unfamiliar_from=WARY_SIGMAS if heads.classifier and confidence >= WARY_FROM_CONFIDENCE else UNFAMILIAR_SIGMAS,
+        unfamiliar_from=WARY_SIGMAS if is_weak else UNFAMILIAR_SIGMAS,
         full_weight=0.8 * float(np.median([field.weights.sum() for field in samples.fields])),
         # A model that has seen no tumor would take a dense one for blur or a fold.
         min_sharpness=float(np.percentile(sharpness, 0.5)) - 0.1 if heads.classifier else 0,

@@ -272,10 +272,8 @@ def test_the_starter_is_small_and_states_its_limits():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["bach", "glas"])
-def test_the_starter_withholds_its_verdict_at_other_labs(data, weights, name):
-    model = Model(None, Runtime())
-    verdicts = [
-        analyze(open_one(row.path, row.mpp), model).verdict for row in read_manifest(data / name / "manifest.csv")[::8]
-    ]
-    assert verdicts.count("indeterminate") >= 0.9 * len(verdicts)
+@pytest.mark.parametrize(("name", "step"), [("bach", 8), ("glas", 1)])
+def test_the_starter_withholds_its_verdict_at_other_labs(data, weights, name, step):
+    model, rows = Model(None, Runtime()), read_manifest(data / name / "manifest.csv")[::step]
+    verdicts = [analyze(open_one(row.path, row.mpp), model).verdict for row in rows]
+    assert verdicts.count("indeterminate") >= 0.95 * len(verdicts)
