@@ -25,16 +25,16 @@ BATCH_SIZE = 200
 LOST_AFTER = timedelta(seconds=5)
 
 
-class _FolderChannel(filesystem.Channel):  # type: ignore[misc]
-    def _get(self, queue: str) -> Any:
+class _FolderChannel(filesystem.Channel):
+    def _get(self, queue: str) -> Any:  # type: ignore[override]
         """kombu can take a message before it is written. It then counts as lost, and is published again."""
         try:
-            return super()._get(queue)
+            return super()._get(queue)  # type: ignore[no-untyped-call]
         except ValueError:
             raise Empty from None
 
 
-class FolderTransport(filesystem.Transport):  # type: ignore[misc]
+class FolderTransport(filesystem.Transport):
     Channel = _FolderChannel
 
 
