@@ -92,21 +92,23 @@ def bach_rows():
     return read_manifest(DATA / "bach/manifest.csv")
 
 
-def mosaic(rows, area_mm2, seed, *, tumor_rows=(), mpp=BACH_MPP):
-    """Real fields, flipped at random, on glass and off the analysis grid. Also returns the tumor's box."""
+def mosaic(rows, area_mm2, seed, *, tumor_rows=(), tumor_side=2, mpp=BACH_MPP):
+    """Real fields, flipped at random, on glass and off the analysis grid. Also returns the tumor's centers."""
     random, count = np.random.default_rng(seed), round(area_mm2 / FIELD_MM2)
     columns = max(2, round((count * 0.75) ** 0.5))
-    size = [round(side * BACH_MPP / mpp / 16) * 16 for side in BACH_SHAPE[::-1]]
-    sources = [*rows, *(tumor_rows[index] for index in random.permutation(len(tumor_rows))[:4])]
-    fields = [cv2.resize(open_image(row.path, None).pixels, size, interpolation=cv2.INTER_CUBIC) for row in sources]
-    pictures = [flipped for field in fields for flipped in (field, field[::-1], field[:, ::-1], field[::-1, ::-1])]
+    size = np.array([round(side * BACH_MPP / mpp / 16) * 16 for side in BACH_SHAPE[::-1]])
     layout = np.full(-(-count // columns) * columns, EMPTY)
     layout[:count] = np.resize(random.permutation(len(rows)), count) * 4 + random.integers(4, size=count)
     layout[:count] = random.permutation(layout[:count])
-    layout, offset, tumor = layout.reshape(-1, columns), random.integers(size[0], 2 * size[0], 2), None
+    layout, offset = layout.reshape(-1, columns), random.integers(size[0], 2 * size[0], 2)
+    sources, centers_px = list(rows), []
     if tumor_rows:
-        row, column = random.integers(len(layout) - 2), random.integers(columns - 1)
-        layout[row : row + 2, column : column + 2] = 4 * (len(rows) + np.arange(4).reshape(2, 2))
-        tumor = (*(offset + np.array([column, row]) * size), 2 * size[0], 2 * size[1])
+        corner = random.integers([len(layout) - 2, columns - 1])
+        for place, index in zip(np.ndindex(tumor_side, tumor_side), random.permutation(len(tumor_rows)), strict=False):
+            layout[tuple(corner + place)] = 4 * len(sources)
+            sources.append(tumor_rows[index])
+            centers_px.append(offset + ((corner + place)[::-1] + 0.5) * size)
+    fields = [cv2.resize(open_image(row.path, None).pixels, size, interpolation=cv2.INTER_CUBIC) for row in sources]
+    pictures = [flipped for field in fields for flipped in (field, field[::-1], field[:, ::-1], field[::-1, ::-1])]
     width_px, height_px = (offset + np.array(layout.shape[::-1]) * size + size[0]).tolist()
-    return Collage(pictures, layout, width_px, height_px, PixelSize(mpp, mpp), tuple(offset.tolist())), tumor
+    return Collage(pictures, layout, width_px, height_px, PixelSize(mpp, mpp), tuple(offset.tolist())), centers_px

@@ -1,6 +1,7 @@
 """Slide verdicts on mosaics of BACH fields from patients that the model has not seen."""
 
 import argparse
+import hashlib
 import tempfile
 from collections import Counter
 from dataclasses import replace
@@ -19,7 +20,15 @@ from pipeline.training.svm import patient_folds
 from pipeline.training.train import Training
 from worker.inputs import open_one
 
-KINDS = {"tumor": ("normal", "benign"), "normal and benign": ("normal", "benign"), "normal": ("normal",)}
+HARMLESS = ("normal", "benign")
+# The labels of the background, and the tumor's side in fields.
+KINDS = {
+    "With 2.2 mm² of tumor": (HARMLESS, 2),
+    "With 0.6 mm² of tumor": (HARMLESS, 1),
+    "Normal and benign": (HARMLESS, 0),
+    "Normal": (("normal",), 0),
+}
+STORED_DOWNSAMPLE = 2
 
 
 def fold_models(folder):
@@ -32,34 +41,49 @@ def fold_models(folder):
         yield Model(folder / str(number), Runtime()), [rows[index] for index in test]
 
 
+def remember_features(model):
+    """Mosaics of one seed differ only in their tumor, so most of their fields need the network once."""
+    encode, known = model.extractor.encoder.encode, {}
+
+    def remembered(patches):
+        key = hashlib.sha256(patches).digest()
+        if key not in known:
+            known[key] = encode(patches)
+        return known[key]
+
+    model.extractor.encoder.encode = remembered
+
+
 def trial(model, unseen, kind, area_mm2, seed):
-    tumor_rows = [row for row in unseen if row.subtype == "invasive"] if kind == "tumor" else ()
-    slide, tumor = mosaic([row for row in unseen if row.label in KINDS[kind]], area_mm2, seed, tumor_rows=tumor_rows)
+    """The findings, and whether one of the top three regions holds the center of a tumor field."""
+    labels, tumor_side = KINDS[kind]
+    tumor_rows = [row for row in unseen if row.subtype == "invasive" and tumor_side]
+    background = [row for row in unseen if row.label in labels]
+    slide, centers_px = mosaic(background, area_mm2, seed, tumor_rows=tumor_rows, tumor_side=tumor_side)
     with tempfile.TemporaryDirectory() as folder:
-        write_slide(slide, Subject(), Path(folder), downsamples=(2, 8))
+        write_slide(slide, Subject(), Path(folder), downsamples=(STORED_DOWNSAMPLE, 8))
         findings = analyze(open_one(Path(folder), None), model)
-    top = [region for region in findings.regions if region.kind == RegionKind.SUSPICIOUS][:3]
-    return findings, bool(tumor) and any(_covers(region, tumor) for region in top)
-
-
-def _covers(region, tumor):
-    """Whether the region holds the center of one of the tumor's four fields."""
-    x, y, width, height = np.array(tumor) / 2
-    centers = [(x + width * across, y + height * down) for across in (0.25, 0.75) for down in (0.25, 0.75)]
-    return any(cv2.pointPolygonTest(np.float32(region.outline_px), center, False) >= 0 for center in centers)
+    top = [np.float32(region.outline_px) for region in findings.regions if region.kind == RegionKind.SUSPICIOUS][:3]
+    return findings, any(
+        cv2.pointPolygonTest(outline, center / STORED_DOWNSAMPLE, False) >= 0
+        for outline in top
+        for center in centers_px
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--counts", type=int, nargs=3, default=[10, 5, 2], help="mosaics of each kind at 10, 50 and 200 mm²"
+        "--counts", type=int, nargs=3, default=[20, 5, 5], help="mosaics of each kind at 10, 50 and 200 mm²"
     )
-    parser.add_argument("--seed", type=int, default=2000)
+    parser.add_argument("--seed", type=int, default=3000)
     parser.add_argument("--models", type=Path, help="a folder that keeps the folds' models between runs")
     options = parser.parse_args()
     print_hardware()
     with tempfile.TemporaryDirectory() as folder:
         folds = list(fold_models(options.models or Path(folder)))
+    for model, _ in folds:
+        remember_features(model)
     print("Distinct fields in each fold:", [dict(Counter(row.subtype for row in unseen)) for _, unseen in folds])
     line("Mosaic", "mm²", "Count", "Malignant", "Benign", "Indeterminate", "Anomalous", "Tumor in top 3")
     for area_mm2, count in zip((10, 50, 200), options.counts, strict=True):
@@ -76,7 +100,7 @@ def main():
                 count,
                 *(verdicts[name] for name in ("malignant", "benign", "indeterminate")),
                 anomalous,
-                found if kind == "tumor" else "",
+                found if KINDS[kind][1] else "",
             )
 
 

@@ -21,10 +21,11 @@ from pipeline.fields import MASK_DOWNSAMPLE, Extractor, Stopwatch, in_order
 from pipeline.findings import Findings, HeatMap, Judgment, ScoredField
 from pipeline.layout import Cell, Grid
 from pipeline.regions import find_regions
-from pipeline.scoring import BLURRED, FieldScore, score_field, sigmoid
+from pipeline.scoring import FieldScore, score_field, sigmoid
 from pipeline.slide import SCALE_TOLERANCE, Slide
 from pipeline.survey import Survey, overview, survey
-from pipeline.verdict import judge, suspicion
+from pipeline.verdict import judge
+from pipeline.windows import scan_windows
 
 # Twice the largest glass slide in use.
 MAX_SIDE_MM = 400
@@ -58,6 +59,8 @@ def analyze(slide: Slide, model: Model, progress: Progress = lambda _share: None
                 surveyed = survey(slide, card.mpp * MASK_DOWNSAMPLE, pool, lambda: progress(0))
             grid = Grid.over(slide, card.recipe)
             scores = _score_fields(slide, model, surveyed, list(surveyed.cells(grid)), pool, stopwatch, progress)
+            with stopwatch.stage("classify"):
+                scores = scan_windows(scores, card, model.bundle.heads.classifier)
             judgment = judge(scores, card, slide.condition.missing)
         with stopwatch.stage("overview"):
             picture = overview(slide, surveyed, pool, lambda: progress(1))
@@ -78,7 +81,7 @@ def analyze(slide: Slide, model: Model, progress: Progress = lambda _share: None
         if grid and surveyed and judgment.familiar and judgment.malignancy is not None
         else None,
         fields=[
-            ScoredField(grid.box(s.cell), _probability(s), s.fullness, s.patch_votes)
+            ScoredField(grid.box(s.cell), _probability(s, s.log_odds), s.fullness, s.patch_votes)
             for s in scores
             if grid and s.fullness
         ],
@@ -135,12 +138,12 @@ def _score_fields(
     return scores
 
 
-def _probability(score: FieldScore) -> float | None:
-    return None if score.log_odds is None or score.unfamiliar == BLURRED else float(sigmoid(suspicion(score)))
+def _probability(score: FieldScore, log_odds: float | None) -> float | None:
+    return None if log_odds is None or score.patches is None else float(sigmoid(log_odds))
 
 
 def _heat_map(scores: list[FieldScore], grid: Grid, surveyed: Survey) -> HeatMap:
     cells = np.full((grid.rows, grid.columns), np.nan)
     for score in scores:
-        cells[score.cell] = _probability(score)
+        cells[score.cell] = _probability(score, score.evidence)
     return HeatMap(cells, grid.cell_width_px, grid.cell_height_px, surveyed.wanted)

@@ -1,5 +1,6 @@
 """From a slide to the features of its fields. Analysis and training both measure through here."""
 
+import math
 import threading
 import time
 from collections import Counter, deque
@@ -7,14 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import compress, islice, product
 from typing import Self, TypeVar
 
 import cv2
 import numpy as np
 
 from pipeline import color, hlac
-from pipeline.arrays import Floats, Mask, Pixels
+from pipeline.arrays import Floats, Integers, Mask, Pixels
 from pipeline.card import Recipe
 from pipeline.encoders.choice import Encoder
 from pipeline.encoders.pftas import pftas
@@ -38,33 +39,35 @@ class Field:
     cell: Cell
     tissue_mm2: float
     unread_mm2: float
-    # How many patches would fit if it were all tissue.
-    capacity: int
+    # How many rows and columns of patches would fit if it were all tissue.
+    patch_grid: tuple[int, int]
     # The weight of its patches before the relevance filter.
     unfiltered_weight: float
     colors: Floats
     palette: Floats
     hlac: Floats
-    # The rest has one row for each patch. Its weight is its share of tissue.
+    # The rest has one row for each patch. Its place is a row and a column, and its weight its share of tissue.
+    places: Integers
     weights: Floats
     sharpness: Floats
     brightness: Floats
     features: Floats
 
     def only(self, kept: Mask) -> Self:
-        per_patch = {name: getattr(self, name)[kept] for name in ("weights", "sharpness", "brightness", "features")}
-        return replace(self, **per_patch)
+        per_patch = ("places", "weights", "sharpness", "brightness", "features")
+        return replace(self, **{name: getattr(self, name)[kept] for name in per_patch})
 
     @property
     def coverage(self) -> float:
-        return float(self.weights.sum() / self.capacity)
+        return float(self.weights.sum() / math.prod(self.patch_grid))
 
     def pooled(self) -> Floats:
         return np.asarray(self.weights @ self.features / self.weights.sum())
 
-    def pooled_with_context(self) -> Floats:
+    def with_context(self) -> Self:
         """Adds what color standardization took away, and HLAC. Repeating the six colors gives them weight."""
-        return np.concatenate([self.pooled(), np.repeat(self.colors, 6), np.log1p(self.hlac / self.weights.mean())])
+        context = np.concatenate([np.repeat(self.colors, 6), np.log1p(self.hlac / self.weights.mean())])
+        return replace(self, features=np.hstack([self.features, np.tile(context, (len(self.features), 1))]))
 
 
 class Stopwatch:
@@ -133,40 +136,43 @@ class Extractor:
             pixels = _at_least_one_patch(reading.pixels, recipe.patch_px)
             tissue = _tissue_mask(pixels, recipe.scale_mpp, glass)
             lab = color.to_lab(pixels)
-            places = [
-                np.s_[y : y + recipe.patch_px, x : x + recipe.patch_px]
-                for y in patch_offsets(pixels.shape[0], recipe.patch_px)
-                for x in patch_offsets(pixels.shape[1], recipe.patch_px)
-            ]
-            windows = [window for window in places if tissue[window].mean() >= MIN_PATCH_TISSUE]
-            unfiltered_weight = float(sum(tissue[window].mean() for window in windows))
-        if windows and self.relevance and not self._filters_on_own_features:
+            ys, xs = (patch_offsets(side, recipe.patch_px) for side in pixels.shape[:2])
+            windows = {
+                (row, column): np.s_[y : y + recipe.patch_px, x : x + recipe.patch_px]
+                for (row, y), (column, x) in product(enumerate(ys), enumerate(xs))
+            }
+            shares = {place: np.count_nonzero(tissue[own]) / recipe.patch_px**2 for place, own in windows.items()}
+            places = [place for place, share in shares.items() if share >= MIN_PATCH_TISSUE]
+            unfiltered_weight = sum(shares[place] for place in places)
+        if places and self.relevance and not self._filters_on_own_features:
             with stopwatch.stage("filter"):
-                is_relevant = self.relevance.decide(pftas(np.stack([pixels[window] for window in windows])))[:, 0] > 0
-                windows = [window for window, keep in zip(windows, is_relevant, strict=True) if keep]
+                decisions = self.relevance.decide(pftas(np.stack([pixels[windows[place]] for place in places])))
+                places = list(compress(places, decisions[:, 0] > 0))
+        kept = [windows[place] for place in places]
         with stopwatch.stage("hlac"):
             autocorrelation = hlac.describe(pixels, recipe.hlac)
         with stopwatch.stage("patch"):
             colors = color.stain_colors(lab, tissue)
-            source = color.standardize(lab, colors) if recipe.standardize_color and windows else pixels
-            quality = np.reshape([_quality(lab[window][..., 0], tissue[window]) for window in windows], (-1, 2))
+            source = color.standardize(lab, colors) if recipe.standardize_color and kept else pixels
+            quality = np.reshape([_quality(lab[window][..., 0], tissue[window]) for window in kept], (-1, 2))
             pixel_mm2 = (recipe.scale_mpp / 1000) ** 2
             field = Field(
                 cell=cell,
                 tissue_mm2=float(np.count_nonzero(tissue) * pixel_mm2),
                 unread_mm2=float(np.count_nonzero(reading.unread) * pixel_mm2),
-                capacity=len(places),
+                patch_grid=(len(ys), len(xs)),
                 unfiltered_weight=unfiltered_weight,
                 colors=colors,
                 palette=color.palette(lab, tissue),
                 hlac=autocorrelation,
-                weights=np.array([tissue[window].mean() for window in windows]),
+                places=np.array(places, int).reshape(-1, 2),
+                weights=np.array([shares[place] for place in places]),
                 sharpness=quality[:, 0],
                 brightness=quality[:, 1],
-                features=np.empty((len(windows), 0)),
+                features=np.empty((len(kept), 0)),
             )
-            shape = (len(windows), recipe.patch_px, recipe.patch_px, 3)
-            return field, np.array([source[window] for window in windows], np.uint8).reshape(shape)
+            shape = (len(kept), recipe.patch_px, recipe.patch_px, 3)
+            return field, np.array([source[window] for window in kept], np.uint8).reshape(shape)
 
 
 def keep_relevant(field: Field, relevance: Svm) -> Field:

@@ -18,7 +18,13 @@ class Svm:
     bias: Floats
 
     def decide(self, features: Floats) -> Floats:
-        points = (features.astype(np.float32) - self.mean) @ self.projection
+        return self.decide_projected(self.project(features))
+
+    def project(self, features: Floats) -> Floats:
+        """Linear, so the mean of projected patches is their projected mean."""
+        return np.asarray((features.astype(np.float32) - self.mean) @ self.projection)
+
+    def decide_projected(self, points: Floats) -> Floats:
         exponents = points @ self.support.T
         exponents *= 2
         exponents -= np.einsum("ij,ij->i", self.support, self.support)

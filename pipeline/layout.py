@@ -15,6 +15,11 @@ GAP_SHARE = 0.15
 Cell = tuple[int, int]
 
 
+def around(cell: Cell) -> list[Cell]:
+    """The cell, and those that touch it at an edge or a corner."""
+    return [(cell[0] + down, cell[1] + right) for down in (-1, 0, 1) for right in (-1, 0, 1)]
+
+
 def patch_offsets(length_px: int, patch_px: int) -> list[int]:
     """Spread evenly: 150 px patches lie 5 × 3 on a 700 × 460 image, as in the paper."""
     count = max(1, math.ceil(length_px / patch_px - GAP_SHARE))

@@ -1,16 +1,16 @@
 """Merges neighboring fields into ranked regions with outlines."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import cv2
 import numpy as np
 
 from pipeline.card import Card
 from pipeline.findings import Judgment, Point, Region, RegionKind
-from pipeline.layout import Grid
+from pipeline.layout import Grid, around
 from pipeline.scoring import FieldScore, sigmoid
-from pipeline.slide import Slide
-from pipeline.verdict import area_allowance, clusters, evidence, strangeness, suspicion
+from pipeline.slide import Box, Slide
+from pipeline.verdict import area_allowance, field_count, strangeness
 
 MAX_REGIONS = {
     RegionKind.SUSPICIOUS: 10,
@@ -27,12 +27,12 @@ def find_regions(
     scores: Sequence[FieldScore], judgment: Judgment, card: Card, grid: Grid, slide: Slide
 ) -> list[Region]:
     """Most suspicious first. Nothing is ranked by the scores of an unfamiliar image."""
-    anomalous_from = card.recipe.hlac.sigmas + area_allowance(scores)
+    anomalous_from = card.recipe.hlac.sigmas + area_allowance(field_count(scores))
     members: dict[RegionKind, list[FieldScore]] = {kind: [] for kind in MAX_REGIONS}
     for field in scores:
         kinds = {
-            RegionKind.SUSPICIOUS: judgment.familiar and suspicion(field) > (0 if field.fullness > 0.5 else 1),
-            RegionKind.ANOMALOUS: judgment.familiar and suspicion(field) <= 0 and strangeness(field) > anomalous_from,
+            RegionKind.SUSPICIOUS: judgment.familiar and field.evidence > (0 if field.fullness > 0.5 else 1),
+            RegionKind.ANOMALOUS: judgment.familiar and field.evidence <= 0 and strangeness(field) > anomalous_from,
             RegionKind.UNREAD: field.unread_mm2,
             RegionKind.ARTIFACT: field.artifact_mm2,
             RegionKind.UNFAMILIAR: judgment.familiar
@@ -46,22 +46,44 @@ def find_regions(
     regions = []
     for kind, fields in members.items():
         is_ranked = kind == RegionKind.SUSPICIOUS
-        for cluster in sorted(clusters(fields), key=evidence if is_ranked else len, reverse=True)[: MAX_REGIONS[kind]]:
-            peak = max(cluster, key=suspicion if is_ranked else strangeness)
-            box = grid.box(peak.cell)
+        ranked = sorted(_clusters(fields), key=_worst_evidence if is_ranked else len, reverse=True)
+        for cluster in ranked[: MAX_REGIONS[kind]]:
+            peak = max(cluster, key=_evidence if is_ranked else strangeness)
             region = Region(
                 kind=kind,
                 outline_px=_outline(cluster, grid, slide),
-                peak_px=(
-                    (box.x + min(box.x + box.width, slide.width_px)) / 2,
-                    (box.y + min(box.y + box.height, slide.height_px)) / 2,
-                ),
+                peak_px=_point(grid.box(peak.cell), peak.peak if is_ranked else (0.5, 0.5), slide),
                 area_mm2=sum(field.unread_mm2 if kind == RegionKind.UNREAD else field.tissue_mm2 for field in cluster),
-                malignancy=float(sigmoid(suspicion(peak))) if is_ranked else None,
+                malignancy=float(sigmoid(peak.evidence)) if is_ranked else None,
                 anomaly_score=peak.anomaly if kind in (RegionKind.SUSPICIOUS, RegionKind.ANOMALOUS) else None,
             )
             regions.append(region)
     return regions
+
+
+def _evidence(field: FieldScore) -> float:
+    return field.evidence
+
+
+def _worst_evidence(cluster: Sequence[FieldScore]) -> float:
+    return max(map(_evidence, cluster))
+
+
+def _clusters(fields: Iterable[FieldScore]) -> list[list[FieldScore]]:
+    left, found = {field.cell: field for field in fields}, []
+    while left:
+        cluster = [left.pop(next(iter(left)))]
+        for field in cluster:
+            cluster += [left.pop(cell) for cell in around(field.cell) if cell in left]
+        found.append(cluster)
+    return found
+
+
+def _point(box: Box, shares: tuple[float, float], slide: Slide) -> Point:
+    """So far down and across the box, and never past the slide's edge."""
+    return min(box.x + shares[1] * box.width, slide.width_px - 1), min(
+        box.y + shares[0] * box.height, slide.height_px - 1
+    )
 
 
 def _outline(cluster: Sequence[FieldScore], grid: Grid, slide: Slide) -> list[Point]:

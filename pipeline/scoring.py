@@ -1,10 +1,11 @@
 """From one field's features to its scores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.arrays import Floats
+from pipeline.arrays import Floats, Integers
 from pipeline.card import Card, Label
 from pipeline.fields import Field
 from pipeline.heads import Heads, Svm
@@ -19,6 +20,17 @@ UNLIKE_TEXTURE = "its structure differs from the training images (another organ,
 IRRELEVANT = "the relevance filter took it for glass, as it does with badly blurred tissue"
 
 
+class Patches(NamedTuple):
+    """What is kept of a field's patches, to score them again together with their neighbors."""
+
+    # Rows and columns of patches in one field.
+    grid: Integers
+    # Each patch's row and column on the whole image, its share of tissue, and its input to `log_odds_of`.
+    places: Integers
+    shares: Floats
+    inputs: Floats
+
+
 @dataclass(frozen=True)
 class FieldScore:
     cell: Cell
@@ -27,26 +39,49 @@ class FieldScore:
     # Tissue under blur or a fold, or dropped by the filter.
     artifact_mm2: float = 0
     fullness: float = 0
+    # Of the field by itself.
     log_odds: float | None = None
-    subtype: str | None = None
+    # The log-odds that count for the verdict, and where in the field they peak, as shares of its height and width.
+    evidence: float = 0
+    peak: tuple[float, float] = (0.5, 0.5)
+    # The most likely one if the tissue is harmless, and if it is malignant.
+    subtypes: tuple[str | None, str | None] = (None, None)
     anomaly: float | None = None
     hlac: float | None = None
     unfamiliar: str | None = None
     patch_votes: tuple[bool, ...] = ()
+    patches: Patches | None = None
 
 
 def sigmoid(log_odds: Floats | float) -> Floats:
     return np.asarray(0.5 + 0.5 * np.tanh(np.asarray(log_odds) / 2))
 
 
-def field_log_odds(field: Field, classifier: Svm, aggregation: str) -> tuple[float, tuple[bool, ...]]:
-    """Also returns the patches' own votes, which pooling does not have."""
+def damped(scores: Floats | float, fullness: Floats | float) -> Floats:
+    """Little tissue gives noisy scores, so it raises less of an alarm."""
+    return np.where(np.asarray(scores) > 0, scores * np.sqrt(np.minimum(fullness, 1)), scores)
+
+
+def patch_inputs(field: Field, classifier: Svm, aggregation: str) -> Floats:
+    """One row for each patch. Any group of patches is scored from the mean of its rows."""
     if aggregation == "pool":
         # A classifier that was fitted without the context has fewer inputs.
-        return float(classifier.decide(field.pooled_with_context()[None, : len(classifier.mean)])[0, 0]), ()
-    patches = classifier.decide(field.features)[:, 0]
-    share = float(np.clip(np.mean(sigmoid(patches) if aggregation == "sum" else patches > 0), 1e-3, 1 - 1e-3))
-    return float(np.log(share / (1 - share))), tuple((patches > 0).tolist())
+        return classifier.project(field.with_context().features[:, : len(classifier.mean)])
+    decisions = classifier.decide(field.features)
+    return sigmoid(decisions) if aggregation == "sum" else (decisions > 0).astype(float)
+
+
+def log_odds_of(mean_inputs: Floats, classifier: Svm, aggregation: str) -> Floats:
+    if aggregation == "pool":
+        return classifier.decide_projected(mean_inputs)[:, 0]
+    shares = mean_inputs[:, 0].clip(1e-3, 1 - 1e-3)
+    return np.asarray(np.log(shares / (1 - shares)))
+
+
+def field_log_odds(field: Field, inputs: Floats, classifier: Svm, aggregation: str) -> float:
+    """The paper's rules count each patch the same."""
+    mean_input = np.average(inputs, axis=0, weights=field.weights if aggregation == "pool" else None)
+    return float(log_odds_of(mean_input[None], classifier, aggregation)[0])
 
 
 def blend_anomaly(feature_score: float, hlac_score: float) -> float:
@@ -80,26 +115,40 @@ def score_field(field: Field, card: Card, heads: Heads) -> FieldScore:
         # HLAC sees the whole field, artifacts included.
         anomaly = blend_anomaly(heads.unlike_normal.score(pooled, coverage), 0 if artifact_share else hlac)
         anomaly /= limits.anomaly_spread
-    log_odds, votes = (
-        field_log_odds(classified, heads.classifier, card.recipe.aggregation) if heads.classifier else (None, ())
-    )
-    return FieldScore(
+    score = FieldScore(
         *areas,
         artifact_mm2=artifact_share * field.tissue_mm2,
         fullness=min(1.0, float(classified.weights.sum()) / limits.full_weight),
-        log_odds=log_odds,
-        subtype=_subtype(classified, card, heads.subtypes, log_odds)
-        if heads.subtypes and log_odds is not None
-        else None,
         anomaly=anomaly,
         hlac=hlac,
         unfamiliar=unfamiliar,
-        patch_votes=votes,
+    )
+    return _with_malignancy(score, classified, card, heads)
+
+
+def _with_malignancy(score: FieldScore, field: Field, card: Card, heads: Heads) -> FieldScore:
+    if heads.classifier is None:
+        return score
+    aggregation, grid = card.recipe.aggregation, np.array(field.patch_grid)
+    inputs = patch_inputs(field, heads.classifier, aggregation)
+    log_odds = field_log_odds(field, inputs, heads.classifier, aggregation)
+    is_void = score.unfamiliar == BLURRED
+    return replace(
+        score,
+        log_odds=log_odds,
+        evidence=min(log_odds, 0) if is_void else float(damped(log_odds, score.fullness)),
+        subtypes=_subtypes(field, card, heads.subtypes) if heads.subtypes else score.subtypes,
+        patch_votes=() if aggregation == "pool" else tuple((inputs[:, 0] > 0.5).tolist()),
+        patches=None if is_void else Patches(grid, field.cell * grid + field.places, field.weights, inputs),
     )
 
 
-def _subtype(field: Field, card: Card, subtypes: Svm, log_odds: float) -> str:
-    """Among the subtypes that agree with the malignancy score."""
-    agrees = [(label == Label.MALIGNANT) == (log_odds >= 0) for label in card.subtypes.values()]
-    ranked = zip(agrees, subtypes.decide(field.pooled()[None])[0], card.subtypes, strict=True)
-    return max(ranked)[2]
+def _subtypes(field: Field, card: Card, subtypes: Svm) -> tuple[str, str]:
+    decisions = dict(zip(card.subtypes, subtypes.decide(field.pooled()[None])[0], strict=True))
+
+    def likeliest(is_malignant: bool) -> str:
+        return max(
+            decisions, key=lambda name: ((card.subtypes[name] == Label.MALIGNANT) == is_malignant, decisions[name])
+        )
+
+    return likeliest(False), likeliest(True)

@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import NormalDist
 
 from pipeline.card import Card
 from pipeline.findings import Judgment, Verdict
-from pipeline.scoring import BLURRED, DARK, IRRELEVANT, FieldScore, sigmoid
+from pipeline.scoring import BLURRED, DARK, IRRELEVANT, FieldScore, damped, sigmoid
 
 MAX_UNFAMILIAR_SHARE = 0.3
 MAX_ARTIFACT_SHARE = 0.1
@@ -16,9 +16,11 @@ MAX_ARTIFACT_SHARE = 0.1
 MIN_FULLNESS = 0.25
 # Of one patch.
 MIN_WEIGHT = 0.6
-# Neighbors strengthen a finding, but they share patient, stain and lesion, so only the worst two count.
-CORROBORATING_FIELDS = 2
-# No area explains away a region with this much evidence: in log-odds, two fields at 0.75, or one at 0.9.
+# One slide's fields share patient and stain, so for false alarms they count as at most this many independent ones.
+MAX_INDEPENDENT_FIELDS = 6
+# The worst place of a large slide varies less than one field does, so each step of its evidence means more.
+MAX_GAIN = 3
+# No area explains away this much evidence: the log-odds of 0.9.
 MAX_EVIDENCE_FOR_BENIGN = 2.2
 MAX_SUSPICIOUS_SHARE = 0.5
 
@@ -57,74 +59,49 @@ def judge(scores: Sequence[FieldScore], card: Card, missing: str | None = None) 
     return replace(judgment, reason=objection) if objection else replace(judgment, verdict=Verdict.BENIGN)
 
 
-def clusters(fields: Iterable[FieldScore]) -> list[list[FieldScore]]:
-    """Groups of fields that touch at an edge or a corner."""
-    left, found = {field.cell: field for field in fields}, []
-    while left:
-        cluster = [left.pop(next(iter(left)))]
-        for field in cluster:
-            row, column = field.cell
-            around = ((row + down, column + right) for down in (-1, 0, 1) for right in (-1, 0, 1))
-            cluster += [left.pop(cell) for cell in around if cell in left]
-        found.append(cluster)
-    return found
-
-
-def suspicion(field: FieldScore) -> float:
-    """Log-odds, damped for a field with little tissue and void under blur."""
-    return _damped(field, field.log_odds or 0) if field.unfamiliar != BLURRED else min(field.log_odds or 0, 0)
-
-
 def strangeness(field: FieldScore) -> float:
-    return _damped(field, field.anomaly or 0) if field.unfamiliar not in (BLURRED, DARK) else 0
+    return float(damped(field.anomaly or 0, field.fullness)) if field.unfamiliar not in (BLURRED, DARK) else 0
 
 
-def evidence(cluster: Sequence[FieldScore]) -> float:
-    return sum(sorted(map(suspicion, cluster), reverse=True)[:CORROBORATING_FIELDS])
+def field_count(fields: Sequence[FieldScore]) -> float:
+    return max(1.0, sum(field.fullness for field in fields))
 
 
-def area_allowance(fields: Sequence[FieldScore]) -> float:
+def area_allowance(count: float) -> float:
     """How many standard deviations the worst of so many harmless fields stands out by chance (Blom, 1958)."""
-    count = max(1.0, sum(field.fullness for field in fields))
     return NormalDist().inv_cdf((count - 0.375) / (count + 0.25))
 
 
-def _damped(field: FieldScore, score: float) -> float:
-    return score * math.sqrt(field.fullness) if score > 0 else score
-
-
-def _worst_evidence(fields: Sequence[FieldScore]) -> float:
-    suspicious = clusters(field for field in fields if suspicion(field) > 0)
-    return max(map(evidence, suspicious)) if suspicious else max(map(suspicion, fields))
-
-
 def _suspicious_share(fields: Sequence[FieldScore]) -> float:
-    return sum(field.tissue_mm2 for field in fields if suspicion(field) > 0) / sum(field.tissue_mm2 for field in fields)
+    suspicious = (field for field in fields if min(field.evidence, field.log_odds or 0) > 0)
+    return sum(field.tissue_mm2 for field in suspicious) / sum(field.tissue_mm2 for field in fields)
 
 
-def _malignancy(candidates: Sequence[FieldScore], scored: Sequence[FieldScore], card: Card) -> float:
-    return float(sigmoid(_worst_evidence(candidates) - card.limits.benign_spread * area_allowance(scored)))
+def _malignancy(evidence: float, scored: Sequence[FieldScore], card: Card) -> float:
+    count = field_count(scored)
+    independent_count = MAX_INDEPENDENT_FIELDS * count / (MAX_INDEPENDENT_FIELDS + count - 1)
+    excess = evidence - card.limits.benign_spread * area_allowance(independent_count)
+    return float(sigmoid(excess * min(math.sqrt(count), MAX_GAIN)))
 
 
 def _with_scores(judgment: Judgment, scored: Sequence[FieldScore], card: Card) -> Judgment:
     if scored[0].log_odds is not None:
-        judgment = replace(
-            judgment, malignancy=_malignancy(scored, scored, card), subtype=max(scored, key=suspicion).subtype
-        )
+        worst = max(scored, key=lambda field: field.evidence)
+        malignancy = _malignancy(worst.evidence, scored, card)
+        judgment = replace(judgment, malignancy=malignancy, subtype=worst.subtypes[malignancy >= 0.5])
     if scored[0].anomaly is not None:
-        anomaly_score = max(map(strangeness, scored)) - area_allowance(scored)
-        hlac_score = max(_damped(field, field.hlac or 0) for field in scored) - area_allowance(scored)
+        allowance = area_allowance(field_count(scored))
+        anomaly_score = max(map(strangeness, scored)) - allowance
+        hlac_score = max(float(damped(field.hlac or 0, field.fullness)) for field in scored) - allowance
         anomalous = anomaly_score > card.recipe.hlac.sigmas
         judgment = replace(judgment, anomaly_score=anomaly_score, hlac_score=hlac_score, anomalous=anomalous)
     return judgment
 
 
 def _is_malignant(scored: Sequence[FieldScore], card: Card) -> bool:
-    """At least one familiar field must say so by itself: many weak hints make no verdict."""
-    threshold = card.limits.malignant_from
-    suspicious = clusters(field for field in scored if suspicion(field) > 0)
-    anchored = (c for c in suspicious if any(not f.unfamiliar and sigmoid(suspicion(f)) >= threshold for f in c))
-    return any(_malignancy(cluster, scored, card) >= threshold for cluster in anchored)
+    """Familiar tissue must say so, both by itself and against the slide's area."""
+    evidence = max((field.evidence for field in scored if not field.unfamiliar), default=0)
+    return min(float(sigmoid(evidence)), _malignancy(evidence, scored, card)) >= card.limits.malignant_from
 
 
 def _objection_to_benign(
@@ -141,7 +118,8 @@ def _objection_to_benign(
             f"The malignancy score {judgment.malignancy:.2f} is uncertain: between {limits.benign_below:.2f} "
             f"and {limits.malignant_from:.2f}. It needs review."
         )
-    if _worst_evidence(scored) > MAX_EVIDENCE_FOR_BENIGN or _suspicious_share(scored) > MAX_SUSPICIOUS_SHARE:
+    worst_evidence = max(field.evidence for field in scored)
+    if worst_evidence > MAX_EVIDENCE_FOR_BENIGN or _suspicious_share(scored) > MAX_SUSPICIOUS_SHARE:
         return "Some tissue is suspicious, though not enough to call a slide of this size malignant. It needs review."
     if judgment.anomalous:
         return "No malignancy was found, but the tissue is unlike normal tissue. It needs review."

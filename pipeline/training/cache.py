@@ -12,7 +12,7 @@ import numpy as np
 from pipeline.encoders.backbones import GRAPH_VERSION, cache_folder, write_whole
 
 # Raise it when measuring changes in any way that the recipe does not show.
-FEATURE_VERSION = 1
+FEATURE_VERSION = 2
 
 
 def file_digest(path: Path) -> str:

@@ -157,7 +157,7 @@ def _unpack(arrays: dict[str, Any]) -> list[list[Field]]:
     def field_at(index: int) -> Field:
         stored = {column.name: arrays[f"{index}.{column.name}"] for column in fields(Field)}
         plain = {name: array.item() for name, array in stored.items() if array.ndim == 0}
-        plain["cell"] = tuple(stored["cell"].tolist())
+        plain |= {name: tuple(stored[name].tolist()) for name in ("cell", "patch_grid")}
         return Field(**stored | plain)
 
     ends = np.cumsum(arrays["counts"])

@@ -13,7 +13,7 @@ from pipeline.arrays import Floats, Integers, Mask
 from pipeline.card import Card, Description, Label, Limits, Recipe
 from pipeline.fields import Field
 from pipeline.heads import Heads, Svm
-from pipeline.scoring import blend_anomaly, field_log_odds, sigmoid
+from pipeline.scoring import blend_anomaly, field_log_odds, patch_inputs, sigmoid
 from pipeline.training.examples import Example
 from pipeline.training.manifest import Row
 from pipeline.training.novelty import ellipsoid, fit_novelty, subspace
@@ -121,7 +121,7 @@ def _fit_classifier(samples: Samples, recipe: Recipe) -> tuple[Svm, Floats]:
     ]
     best = problem.search(folds)
     if recipe.aggregation == "pool":
-        wider = replace(problem, features=np.stack([field.pooled_with_context() for field in samples.fields]))
+        wider = replace(problem, features=np.stack([field.with_context().pooled() for field in samples.fields]))
         if (best_of_wider := wider.search(folds)).auc > best.auc + MIN_CONTEXT_GAIN:
             problem, best = wider, best_of_wider
     fold_svms, decisions = [problem.part(train).fit(best) for train, _ in folds], np.zeros(len(owners))
@@ -131,9 +131,9 @@ def _fit_classifier(samples: Samples, recipe: Recipe) -> tuple[Svm, Floats]:
     if best.auc < _auc_by_luck(*(len(set(patients[side])) for side in (is_malignant, ~is_malignant))):
         scaling = (0.0, 0.0)
     for svm, (_, left_out) in zip(fold_svms, field_folds, strict=True):
-        log_odds[left_out] = [
-            field_log_odds(samples.fields[i], calibrated(svm, *scaling), recipe.aggregation)[0] for i in left_out
-        ]
+        scoring = (calibrated(svm, *scaling), recipe.aggregation)
+        fields = (samples.fields[index] for index in left_out)
+        log_odds[left_out] = [field_log_odds(field, patch_inputs(field, *scoring), *scoring) for field in fields]
     return calibrated(problem.fit(best), *scaling), log_odds
 
 

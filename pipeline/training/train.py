@@ -1,7 +1,7 @@
 """From labeled images to a model bundle."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pipeline.analysis import thread_pool
@@ -22,6 +22,7 @@ from pipeline.training.progress import Track, silently
 from pipeline.training.relevance import relevance_filter
 from pipeline.training.svm import patient_folds
 from pipeline.verdict import MIN_WEIGHT, judge
+from pipeline.windows import scan_windows
 
 # With fewer, a fold inside a fold would lack the class.
 MIN_PATIENTS = 4
@@ -61,8 +62,10 @@ class Training:
     def measure(self, rows: Sequence[Row]) -> tuple[Recipe, Svm | None, list[Example]]:
         images = inspect_rows(rows, self.opener, self.runtime.threads, self.track)
         recipe = fit_scale(self.recipe, images)
-        relevance = relevance_filter(recipe, self.kather, self.runtime, self.track)
-        extractor = Extractor(recipe, open_encoder(recipe, self.runtime, self.encoder_file), relevance)
+        # Bundles and cached features must not depend on a setting.
+        runtime = replace(self.runtime, precision="float32")
+        relevance = relevance_filter(recipe, self.kather, runtime, self.track)
+        extractor = Extractor(recipe, open_encoder(recipe, runtime, self.encoder_file), relevance)
         key = [file_digest(self.encoder_file)] if self.encoder_file else []
         rows = [image.row for image in images]
         return (recipe, relevance, measure_rows(rows, self.opener, extractor, self.runtime.threads, self.track, key))
@@ -82,7 +85,7 @@ class Training:
 
 
 def try_example(example: Example, card: Card, heads: Heads) -> Trial:
-    scores = [score_field(field, card, heads) for field in example.views[0]]
+    scores = scan_windows([score_field(field, card, heads) for field in example.views[0]], card, heads.classifier)
     return Trial(example.row, judge(scores, card), [vote for score in scores for vote in score.patch_votes])
 
 

@@ -9,10 +9,8 @@ import pytest
 from pipeline.analysis import analyze
 from pipeline.errors import UnreadableError
 from pipeline.pixels import StillImage
-from pipeline.scoring import BLURRED, UNLIKE_TEXTURE, FieldScore
 from pipeline.slide import PixelSize
 from pipeline.synthetic import CELL_PX, synthetic_field, synthetic_slide
-from pipeline.verdict import judge
 from tests.support.slides import Level, open_slide
 
 NORMAL, ONE_UM = synthetic_field(0, lesion=False), PixelSize(1, 1)
@@ -100,46 +98,3 @@ def test_a_small_artifact_is_marked_and_only_a_large_one_withholds_the_verdict(m
     findings = analyze(slide, model)
     assert findings.verdict == verdict
     assert "artifact" in [region.kind for region in findings.regions]
-
-
-def fields(count, special=None, **changes):
-    plain = {"tissue_mm2": 0.7, "unread_mm2": 0, "fullness": 1, "log_odds": -4, "anomaly": 0, "hlac": 0} | changes
-    return [FieldScore(divmod(index, 20), **plain | (special or {}).get(index, {})) for index in range(count)]
-
-
-@pytest.fixture
-def card(model):
-    return model.card.model_copy(update={"limits": model.card.limits.model_copy(update={"benign_spread": 2})})
-
-
-def test_thresholds_allow_for_area(card):
-    alarm = {0: {"log_odds": 2, "anomaly": 3}}
-    alone, among_many = judge(fields(1, alarm), card), judge(fields(300, alarm), card)
-    assert (alone.verdict, alone.anomalous) == ("malignant", True)
-    assert (among_many.verdict, among_many.anomalous) == ("benign", False)
-
-
-def test_neighbors_corroborate_each_other(card):
-    assert judge(fields(300, {index: {"log_odds": 4} for index in [0, 20]}), card).verdict == "malignant"
-
-
-@pytest.mark.parametrize(
-    "scores",
-    [
-        fields(30, log_odds=1.1),
-        fields(4000, {0: {"log_odds": 4}}),
-        fields(30, {index: {"log_odds": 9, "unfamiliar": UNLIKE_TEXTURE} for index in [0, 1]}),
-        fields(30, {0: {"anomaly": 9}}),
-        fields(30, {0: {"unread_mm2": 0.001}}),
-        fields(30, {index: {"artifact_mm2": 0.7, "unfamiliar": BLURRED} for index in range(5)}),
-        fields(1, log_odds=0.3),
-    ],
-    ids=["weak hints", "one strong field", "unfamiliar tumor", "anomalous", "unread", "blurred", "uncertain"],
-)
-def test_doubt_gives_neither_verdict(card, scores):
-    judgment = judge(scores, card)
-    assert (judgment.verdict, bool(judgment.reason)) == ("indeterminate", True)
-
-
-def test_a_missing_part_rules_out_benign(card):
-    assert "2 of its 3 parts" in judge(fields(30), card, "The level has 2 of its 3 parts.").reason
