@@ -108,6 +108,14 @@ def requests(count):
         "verdict, newest": lambda: f"/?verdict={chance.choice(['benign', 'malignant'])}&order=newest",
         "verdict, sender and month": lambda: f"/?verdict=malignant&sender=SCANNER1&{days(30)}",
         "verdict and patient": lambda: f"/?verdict=benign&patient=P{chance.randrange(count // 8)}",
+        "oldest": lambda: f"/?order=oldest&{chance.choice(['', 'model=model2', 'verdict=malignant'])}",
+        "model, newest": lambda: f"/?model=model{chance.randrange(3)}&order=newest",
+        "days, newest": lambda: f"/?{days(chance.choice([1, 30, 365]))}&order=newest",
+        "score, newest": lambda: f"/?min_score={chance.choice([0.5, 0.999, 1])}&order=newest",
+        "sender, newest": lambda: f"/?sender={chance.choice(['RARE', 'SCANNER1', 'NONE'])}&order=newest",
+        "filters that exclude each other": lambda: chance.choice(
+            ["/?verdict=benign&anomalous=yes", "/?verdict=benign&min_score=0.9", f"/?model=model0&since={day(30)}"]
+        ),
         "API": lambda: "/api/results?verdict=malignant&min_score=0.9",
         "slide": lambda: f"/slides/{chance.randrange(1, count)}",
         "case": lambda: f"/slides/{chance.randrange(1, count)}/case",

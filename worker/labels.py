@@ -3,9 +3,9 @@
 import csv
 from collections import Counter, defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, case, func, select, update
+from sqlalchemy import Connection, case, func, select, update
 
 from pipeline.card import Label
 from pipeline.errors import HistogateError
@@ -15,6 +15,21 @@ from worker.db.history import NotFoundError, record_event
 from worker.db.tables import Status, now, results, review_fields, slides, studies
 
 COMPARED_SHADOW_RESULTS = 5000
+
+
+class Labeled(NamedTuple):
+    label: str
+    malignancy: float | None
+    model: str
+    # The patient's ID, or failing that the study's UID.
+    patient: str
+    slide_id: int
+    x_px: int
+    y_px: int
+    width_px: int
+    mpp: float
+    result_id: int
+    artifact: str
 
 
 def set_label(database: Database, field_id: int, label: Label | None, actor: str) -> None:
@@ -38,7 +53,7 @@ def label_summary(connection: Connection) -> dict[str, Any]:
     for field in everything:
         if field.malignancy is not None:
             agreements[field.model].append((field.malignancy >= 0.5) == (field.label == Label.MALIGNANT))
-    patients = Counter(label for label, _ in {(field.label, _patient(field)) for field in fields})
+    patients = Counter(label for label, _ in {(field.label, field.patient) for field in fields})
     return {
         "classes": [
             {"label": label, "patients": patients[label], "fields": sum(field.label == label for field in fields)}
@@ -66,29 +81,27 @@ def export_labels(database: Database, folder: Path, actor: str) -> int:
             for number, field in enumerate(fields, 1):
                 name = f"field-{number:05}.jpg"
                 (folder / name).write_bytes(load_file(connection, field.result_id, field.artifact)[1])
-                patient = pseudonyms.setdefault(_patient(field), f"patient-{len(pseudonyms) + 1:04}")
+                patient = pseudonyms.setdefault(field.patient, f"patient-{len(pseudonyms) + 1:04}")
                 manifest.writerow([name, field.label, patient, round(field.mpp, 5)])
     with database.write() as connection:
         record_event(connection, "export", detail=f"{len(fields)} labeled fields.", actor=actor)
     return len(fields)
 
 
-def _labeled(connection: Connection) -> list[Row[Any]]:
+def _labeled(connection: Connection) -> list[Labeled]:
+    patient = func.coalesce(func.nullif(studies.c.patient_id, ""), studies.c.study_uid)
+    others = {"model": results.c.model, "patient": patient, "slide_id": results.c.slide_id}
     query = (
-        select(review_fields, results.c.model, results.c.slide_id, studies.c.patient_id, studies.c.study_uid)
+        select(*(others[name] if name in others else review_fields.c[name] for name in Labeled._fields))
         .select_from(review_fields.join(results).join(slides).join(studies))
         .where(review_fields.c.label.in_(list(Label)), slides.c.status != Status.SKIPPED)
     )
-    return list(connection.execute(query.order_by(review_fields.c.labeled_at)))
+    return list(map(Labeled._make, connection.execute(query.order_by(review_fields.c.labeled_at)).all()))
 
 
-def _latest(fields: list[Row[Any]]) -> list[Row[Any]]:
+def _latest(fields: list[Labeled]) -> list[Labeled]:
     """A field that was offered again after a new analysis counts once, with its last label."""
     return list({(field.slide_id, field.x_px, field.y_px, field.width_px): field for field in fields}.values())
-
-
-def _patient(field: Row[Any]) -> str:
-    return str(field.patient_id or field.study_uid)
 
 
 def _shadow_agreement(connection: Connection) -> list[dict[str, Any]]:

@@ -135,18 +135,55 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("slides_pk")),
         sqlite_autoincrement=True,
     )
-    op.create_index(op.f("slides_by_anomalous_suspicion_id"), "slides", ["anomalous", "suspicion", "id"])
+    op.create_index(
+        "slides_by_anomalous_suspicion",
+        "slides",
+        ["anomalous", "suspicion", "id", "received_at", "score", "status", "verdict", "sender", "model"],
+        sqlite_where=sa.text("anomalous IS NOT NULL"),
+        postgresql_where=sa.text("anomalous IS NOT NULL"),
+    )
     op.create_index(op.f("slides_by_container_id"), "slides", ["container_id"])
-    op.create_index(op.f("slides_by_model_suspicion_id"), "slides", ["model", "suspicion", "id"])
-    op.create_index(op.f("slides_by_received_at"), "slides", ["received_at"])
-    op.create_index(op.f("slides_by_sender_suspicion_id"), "slides", ["sender", "suspicion", "id"])
+    op.create_index(
+        "slides_by_model_received_at",
+        "slides",
+        ["model", "received_at", "id", "suspicion", "score", "status", "verdict", "anomalous", "sender"],
+        sqlite_where=sa.text("model IS NOT NULL"),
+        postgresql_where=sa.text("model IS NOT NULL"),
+    )
+    op.create_index(
+        "slides_by_model_suspicion",
+        "slides",
+        ["model", "suspicion", "id", "received_at", "score", "status", "verdict", "anomalous", "sender"],
+        sqlite_where=sa.text("model IS NOT NULL"),
+        postgresql_where=sa.text("model IS NOT NULL"),
+    )
+    op.create_index(
+        "slides_by_received_at",
+        "slides",
+        ["received_at", "id", "suspicion", "score", "status", "verdict", "anomalous", "sender", "model"],
+    )
+    op.create_index(
+        "slides_by_sender_received_at",
+        "slides",
+        ["sender", "received_at", "id", "suspicion", "score", "status", "verdict", "anomalous", "model"],
+    )
+    op.create_index(
+        "slides_by_sender_suspicion",
+        "slides",
+        ["sender", "suspicion", "id", "received_at", "score", "status", "verdict", "anomalous", "model"],
+    )
     op.create_index(op.f("slides_by_source"), "slides", ["source"])
-    op.create_index(op.f("slides_by_status_suspicion_id"), "slides", ["status", "suspicion", "id"])
+    op.create_index(
+        "slides_by_status_suspicion",
+        "slides",
+        ["status", "suspicion", "id", "received_at", "score", "verdict", "anomalous", "sender", "model"],
+    )
     op.create_index(op.f("slides_by_study_id"), "slides", ["study_id"])
     op.create_index(
-        op.f("slides_by_suspicion_id_received_at_score"), "slides", ["suspicion", "id", "received_at", "score"]
+        "slides_by_suspicion",
+        "slides",
+        ["suspicion", "id", "received_at", "score", "status", "verdict", "anomalous", "sender", "model"],
     )
-    op.create_index(op.f("slides_by_verdict_suspicion_id"), "slides", ["verdict", "suspicion", "id"])
     op.create_index(
         "slides_held",
         "slides",

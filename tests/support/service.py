@@ -19,7 +19,8 @@ from tests.support.waiting import eventually, free_port
 from worker.cli.main import app
 from worker.config.settings import load_settings
 from worker.db import tables
-from worker.db.queries import Filters, find_all
+from worker.db.filters import Filters
+from worker.db.queries import find_all
 from worker.intake import Intake
 from worker.queue.analyst import Analyst
 from worker.queue.courier import Courier

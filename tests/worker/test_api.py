@@ -8,7 +8,7 @@ from fastapi.testclient import TestClient
 from dicom_io.writer import Subject
 from tests.support.service import json_lines
 from tests.support.slides import still
-from worker.db.queries import FilterError
+from worker.db.filters import FilterError
 from worker.tokens import Role, User, issue_token
 from worker.web.server import create_app
 

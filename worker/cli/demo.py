@@ -25,8 +25,9 @@ from worker.cli.options import err, out, settings_from, track
 from worker.cli.sending import send_paths
 from worker.cli.service import announce_console
 from worker.config.settings import Settings
+from worker.db.filters import Filters
 from worker.db.overview import queue_state
-from worker.db.queries import Filters, find_all
+from worker.db.queries import find_all
 from worker.db.tables import Status
 from worker.inputs import open_one
 from worker.parts import CONSOLE, LISTENER

@@ -70,8 +70,9 @@ def results(
     data_dir: DataDir = None,
 ) -> None:
     """List results, most suspicious first."""
+    from worker.db.filters import Filters, parse_filters
     from worker.db.history import record_event
-    from worker.db.queries import Filters, find_all, parse_filters
+    from worker.db.queries import find_all
 
     if as_json and as_csv:
         raise typer.BadParameter("choose --json or --csv")

@@ -9,7 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, create_engine, event, func, inspect, make_url, select, text
+from sqlalchemy import Connection, Select, create_engine, event, func, inspect, make_url, select, text
 from sqlalchemy.exc import DBAPIError
 
 from pipeline.errors import HistogateError
@@ -102,6 +102,10 @@ class Database:
             raise DatabaseError(
                 f"The database has revision {revision}, and this release knows only {REVISION}. Upgrade Histogate."
             )
+
+
+def fetch_dicts(connection: Connection, query: Select[*tuple[Any, ...]]) -> list[dict[str, Any]]:
+    return [dict(row) for row in connection.execute(query).mappings()]
 
 
 def lock(connection: Connection, name: str) -> None:

@@ -1,9 +1,10 @@
 """What the slide page shows beyond the record."""
 
-from typing import Any
+from functools import partial
 
-from sqlalchemy import Connection, Select, select
+from sqlalchemy import Connection, select
 
+from worker.db.database import fetch_dicts
 from worker.db.history import NotFoundError
 from worker.db.queries import Record, load_record
 from worker.db.tables import artifacts, deliveries, events, results, review_fields, slides
@@ -12,9 +13,7 @@ READING_EVENTS = ("view", "download")
 
 
 def load_details(connection: Connection, slide_id: int) -> Record:
-    def rows(query: Select[*tuple[Any, ...]]) -> list[Record]:
-        return [dict(row) for row in connection.execute(query).mappings()]
-
+    rows = partial(fetch_dicts, connection)
     record = load_record(connection, slide_id)
     result_id = record["result_id"]
     own_results = results.c.slide_id == slide_id

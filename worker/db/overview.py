@@ -3,12 +3,14 @@
 import shutil
 from collections import defaultdict
 from datetime import datetime, timedelta
+from functools import partial
 from statistics import median
 from typing import Any
 
-from sqlalchemy import Connection, Select, func, select
+from sqlalchemy import Connection, func, select
 
 from worker.config.settings import Settings
+from worker.db.database import fetch_dicts
 from worker.db.tables import ACTIVE, DeliveryStatus, Status, deliveries, flags, jobs, now, results, slides, workers
 
 PAUSED = "paused"
@@ -24,9 +26,7 @@ def is_paused(connection: Connection) -> bool:
 
 def queue_state(connection: Connection, settings: Settings) -> dict[str, Any]:
     """Holds no patient data."""
-
-    def rows(query: Select[*tuple[Any, ...]]) -> list[dict[str, Any]]:
-        return [dict(row) for row in connection.execute(query).mappings()]
+    rows = partial(fetch_dicts, connection)
 
     def slides_in(status: Status) -> list[dict[str, Any]]:
         return rows(

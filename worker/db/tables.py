@@ -25,6 +25,7 @@ from sqlalchemy import (
 )
 
 REVISION = "0001"
+MAX_ID = 2**31 - 1
 
 
 class Status(StrEnum):
@@ -132,8 +133,19 @@ studies = _table(
     UniqueConstraint("study_uid", "patient_id", "patient_name", "accession"),
 )
 
-# What the worklist filters by. They repeat the current result, so that one index serves a page.
-WORKLIST_FILTERS = ("status", "verdict", "anomalous", "sender", "model")
+# What the worklist filters and sorts by. They repeat the current result, so that one index serves a page.
+WORKLIST_COLUMNS = ("id", "suspicion", "received_at", "score", "status", "verdict", "anomalous", "sender", "model")
+# For each order, the filters that have an index in it. The other filters say little about where a row sorts.
+LEADING_FILTERS = {"suspicion": ("anomalous", "model", "sender", "status"), "received_at": ("model", "sender")}
+
+
+def _worklist_index(*leading: str) -> Index:
+    """It holds every filter, so that a search never visits the table. Rows without a result stay out where they can."""
+    name, columns = f"slides_by_{'_'.join(leading)}", dict.fromkeys([*leading, *WORKLIST_COLUMNS])
+    if leading[0] in ("anomalous", "model"):
+        return _partial(name, *columns, where=f"{leading[0]} IS NOT NULL")
+    return Index(name, *columns)
+
 
 slides = _table(
     "slides",
@@ -163,9 +175,8 @@ slides = _table(
     _required("suspicion", Double, default=1),
     _one_of("status", Status),
     CheckConstraint("(status = 'analyzed') = (verdict IS NOT NULL)", name="verdict"),
-    Index(None, "suspicion", "id", "received_at", "score"),
-    Index(None, "received_at"),
-    *(Index(None, name, "suspicion", "id") for name in WORKLIST_FILTERS),
+    *(_worklist_index(order) for order in LEADING_FILTERS),
+    *(_worklist_index(name, order) for order, names in LEADING_FILTERS.items() for name in names),
     _partial("slides_unsettled", "active_at", where="unsettled"),
     _partial("slides_held", "held_against_id", where="held_against_id IS NOT NULL"),
     _partial("slides_unpurged", "finished_at", where="purged_at IS NULL"),

@@ -13,7 +13,9 @@ from pydantic import Field
 from pipeline.card import Label
 from worker import actions, labels
 from worker.db import details, overview, queries
-from worker.db.queries import MAX_ID, Filters, Record
+from worker.db.filters import Filters
+from worker.db.queries import Record
+from worker.db.tables import MAX_ID
 from worker.formats import chunks, csv_lines, json_line
 from worker.tokens import Role
 from worker.web.access import Operator, OwnSite, Reviewer, Viewer, audit, require

@@ -11,7 +11,7 @@ from fastapi.templating import Jinja2Templates
 from jinja2 import Environment, PackageLoader
 
 from pipeline.findings import DISCLAIMER, Verdict
-from worker.db.queries import known_models
+from worker.db.search import known_models
 from worker.db.tables import Status
 from worker.formats import duration
 from worker.web import api

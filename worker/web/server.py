@@ -17,8 +17,8 @@ from starlette.exceptions import HTTPException
 
 from pipeline.errors import HistogateError
 from worker.actions import ActionError
+from worker.db.filters import explain_problems
 from worker.db.history import NotFoundError
-from worker.db.queries import explain_problems
 from worker.site import Site
 from worker.web import api, health, pages, sign_in, stow
 from worker.web.access import OPEN_PATHS, guard
