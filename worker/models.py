@@ -10,7 +10,7 @@ from worker.config.settings import Settings
 
 
 def runtime_of(settings: Settings) -> Runtime:
-    return Runtime(settings.device, settings.threads or usable_cores(), settings.weights_dir)
+    return Runtime(settings.device, settings.threads or usable_cores(), settings.weights_dir, settings.precision)
 
 
 class Models:

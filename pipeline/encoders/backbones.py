@@ -46,16 +46,24 @@ def write_whole(path: Path, content: bytes) -> None:
     partial.replace(path)
 
 
-def backbone_graph(name: str, weights_dir: Path | None) -> Path:
-    backbone = BACKBONES[name]
-    path = cache_folder() / f"{name}-{backbone.sha256[:12]}-{GRAPH_VERSION}.onnx"
+def backbone_graph(name: str, weights_dir: Path | None, precision: str = "float32") -> Path:
+    path = cache_folder() / f"{name}-{BACKBONES[name].sha256[:12]}-{GRAPH_VERSION}-{precision}.onnx"
     if not path.exists():
-        # Imported late: once the graph is cached, a cold start need not pay for onnx.
-        from safetensors.numpy import load_file
-
-        builder = importlib.import_module(f"pipeline.encoders.{name}")
-        write_whole(path, builder.build(load_file(weights_file(backbone, weights_dir)), backbone.input_px))
+        write_whole(path, _build(name, weights_dir, precision))
     return path
+
+
+def _build(name: str, weights_dir: Path | None, precision: str) -> bytes:
+    # Imported late: once the graph is cached, a cold start need not pay for onnx.
+    if precision != "float32":
+        from pipeline.encoders.precision import to_float16, to_int8
+
+        full = backbone_graph(name, weights_dir)
+        return to_float16(full) if precision == "float16" else to_int8(full, name)
+    from safetensors.numpy import load_file
+
+    backbone, builder = BACKBONES[name], importlib.import_module(f"pipeline.encoders.{name}")
+    return bytes(builder.build(load_file(weights_file(backbone, weights_dir)), backbone.input_px))
 
 
 def weights_file(backbone: Backbone, weights_dir: Path | None) -> Path:

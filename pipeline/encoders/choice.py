@@ -1,5 +1,6 @@
 """The encoder that a recipe names."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -37,4 +38,10 @@ def open_encoder(recipe: Recipe, runtime: Runtime, custom_graph: Path | None = N
     if recipe.encoder == "custom":
         assert custom_graph
         return OnnxEncoder(custom_graph, recipe.patch_px, runtime, recipe.custom_input)
-    return OnnxEncoder(backbone_graph(recipe.encoder, runtime.weights_dir), BACKBONES[recipe.encoder].input_px, runtime)
+    is_auto = runtime.precision == "auto"
+    precision = ("float16" if runtime.wants_gpu else "float32") if is_auto else runtime.precision
+    graph = backbone_graph(recipe.encoder, runtime.weights_dir, precision)
+    encoder = OnnxEncoder(graph, BACKBONES[recipe.encoder].input_px, runtime)
+    if is_auto and runtime.wants_gpu and encoder.device == "cpu":
+        return open_encoder(recipe, replace(runtime, device="cpu"))
+    return encoder

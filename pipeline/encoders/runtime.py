@@ -34,6 +34,12 @@ class Runtime:
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: int = field(default_factory=usable_cores)
     weights_dir: Path | None = None
+    precision: Literal["auto", "float32", "float16", "int8"] = "auto"
+
+    @property
+    def wants_gpu(self) -> bool:
+        """CUDA has no kernels for our eight-bit graphs."""
+        return self.device != "cpu" and self.precision != "int8" and has_gpu()
 
 
 class OnnxEncoder:
@@ -80,7 +86,12 @@ class OnnxEncoder:
             feed = (feed / np.float32(255) - np.float32(self.custom.mean)) / np.float32(self.custom.std)  # type: ignore[arg-type]
             feed = feed.transpose(0, 3, 1, 2) if self.custom.layout == "NCHW" else feed
             feed = feed.astype(np.float16) if "float16" in self._input.type else feed
-        output = self.session.run([self._output], {self._input.name: np.ascontiguousarray(feed)})[0][:count]
+        # With bound memory, one thread's copies to and from the card overlap with another's run.
+        binding = self.session.io_binding()
+        binding.bind_cpu_input(self._input.name, feed := np.ascontiguousarray(feed))
+        binding.bind_output(self._output)
+        self.session.run_with_iobinding(binding)
+        output = binding.copy_outputs_to_cpu()[0][:count]
         # A lab's encoder may end in tokens, led by the class token, or in a feature map.
         return np.asarray(
             output[:, 0] if output.ndim == 3 else output.reshape(count, output.shape[1], -1).mean(2), np.float32
@@ -100,7 +111,7 @@ def _open_session(graph: Path, runtime: Runtime) -> Any:
     options.log_severity_level = 4
     # On the CPU each of our own threads runs whole fields, which scales better than splitting operators.
     options.intra_op_num_threads = 1
-    wants_gpu = runtime.device != "cpu" and has_gpu()
+    wants_gpu = runtime.wants_gpu
     if wants_gpu:
         onnxruntime.preload_dlls()
     try:

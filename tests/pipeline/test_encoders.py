@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from pipeline.encoders import dino
+from pipeline.card import PRESETS
+from pipeline.encoders import dino, runtime
 from pipeline.encoders.backbones import BACKBONES, backbone_graph, weights_file
+from pipeline.encoders.choice import open_encoder
 from pipeline.encoders.runtime import OnnxEncoder, Runtime, has_gpu
 from pipeline.errors import ModelError
+from pipeline.image_files import open_image
 from pipeline.synthetic import synthetic_field
 from tests.support.references import plain_vit
 
@@ -32,14 +35,14 @@ def test_the_device_is_the_one_that_really_runs(weights):
 
 def test_running_out_of_memory_halves_the_batch(weights, monkeypatch):
     encoder = OnnxEncoder(weights["dino"], 144, Runtime("cpu"))
-    expected, run = encoder.encode(PATCHES), encoder.session.run
+    expected, run = encoder.encode(PATCHES), encoder._run
 
-    def small_card(outputs, feed):
-        if len(feed["patches"]) > 2:
+    def small_card(batch):
+        if len(batch) > 2:
             raise RuntimeError("BFCArena::AllocateRawInternal Failed to allocate memory for requested buffer")
-        return run(outputs, feed)
+        return run(batch)
 
-    monkeypatch.setattr(encoder.session, "run", small_card)
+    monkeypatch.setattr(encoder, "_run", small_card)
     assert np.allclose(encoder.encode(PATCHES), expected, atol=1e-4)
     assert encoder.batch_size == 2
 
@@ -52,3 +55,27 @@ def test_weights_come_from_a_folder_and_must_match_their_checksum(tmp_path, weig
         backbone_graph("dino", tmp_path)
     shutil.copy(published, tmp_path / "model.safetensors")
     assert backbone_graph("dino", tmp_path).read_bytes() == weights["dino"].read_bytes()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("preset", "precision", "min_cosine"),
+    [("default", "float16", 0.9999), ("default", "int8", 0.99), ("paper", "float16", 0.9999), ("paper", "int8", 0.97)],
+)
+def test_lower_precision_gives_nearly_the_same_features(data, weights, preset, precision, min_cosine):
+    patches = np.stack([open_image(path, None).pixels for path in sorted(data.glob("kather2016/*/*"))[7::1000]])
+    exact, lower = (
+        open_encoder(PRESETS[preset], Runtime("cpu", precision=own)).encode(patches) for own in ("float32", precision)
+    )
+    cosines = np.sum(exact * lower, axis=1) / np.linalg.norm(exact, axis=1) / np.linalg.norm(lower, axis=1)
+    assert cosines.min() > min_cosine
+    assert not np.array_equal(exact, lower)
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_card_that_cannot_be_used_leaves_the_cpu_in_full_precision(weights, monkeypatch):
+    monkeypatch.setattr(runtime, "CUDA", "MissingExecutionProvider")
+    monkeypatch.setattr(runtime, "has_gpu", lambda: True)
+    monkeypatch.setattr(runtime.onnxruntime, "preload_dlls", lambda: None)
+    encoder = open_encoder(PRESETS["default"], Runtime())
+    assert (encoder.device, encoder.size_bytes) == ("cpu", weights["dino"].stat().st_size)

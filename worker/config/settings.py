@@ -64,6 +64,7 @@ class Settings(BaseSettings):
     model: LocalPath | None = None
     weights_dir: LocalPath | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Literal["auto", "float32", "float16", "int8"] = "auto"
     threads: PositiveInt | None = None
     model_memory_mb: PositiveInt = 2048
     encoder: CustomEncoder | None = None
@@ -109,7 +110,7 @@ class Settings(BaseSettings):
         return (self.public_url or f"{'https' if self.http_tls else 'http'}://{host}:{self.http_port}").rstrip("/")
 
     @model_validator(mode="after")
-    def _names_agree(self) -> Self:
+    def _settings_agree(self) -> Self:
         names = self.destination_names
         if len(set(names)) < len(names):
             raise ValueError("two destinations have the same name")
@@ -118,6 +119,8 @@ class Settings(BaseSettings):
                 raise ValueError(f"rule {rule.name!r} names the destination {min(unknown)!r}, which is not set up")
         if not self.dicom_tls and any(destination.tls for destination in self.destinations):
             raise ValueError("a destination with `tls = true` needs the [dicom_tls] table")
+        if (self.device, self.precision) == ("cuda", "int8"):
+            raise ValueError("precision int8 runs only on the CPU, and the device is set to cuda")
         return self
 
 
