@@ -9,7 +9,7 @@ import numpy as np
 
 from dicom_io.codecs import CorruptFrameError
 from dicom_io.geometry import slide_geometry
-from dicom_io.header import pixel_size, read_header
+from dicom_io.header import pixel_size
 from dicom_io.scans import Level, Scan
 from dicom_io.tiles import Tiles
 from pipeline.arrays import Floats, Pixels
@@ -29,11 +29,10 @@ def open_scan(scan: Scan, mpp: float | None = None) -> Slide:
     """`mpp` serves where the header states no pixel size."""
     if scan.skip_reason:
         raise NotAnalyzableError(scan.skip_reason)
-    base = scan.levels[0]
-    size = pixel_size(read_header(base.first.path)) or (PixelSize(mpp, mpp) if mpp else None)
+    size = pixel_size(scan.header) or (PixelSize(mpp, mpp) if mpp else None)
     if scan.is_whole_slide:
         return Pyramid(scan, size)
-    tiles = Tiles(base)
+    tiles = Tiles(scan.levels[0])
     pixels = tiles.decode(0)
     if pixels is None or pixels.shape[:2] != (tiles.height_px, tiles.width_px):
         raise UnreadableError("The frame is empty, or smaller than the header says.")
@@ -50,7 +49,6 @@ class Pyramid:
         if (side_px := max(self.width_px, self.height_px)) > MAX_SIDE_PX:
             raise UnreadableError(f"The image is {side_px:,} pixels across; the limit is {MAX_SIDE_PX:,}.")
         self.condition = Condition(notes=list(dict.fromkeys(filter(None, (i.skip_reason for i in scan.instances)))))
-        self._base_header = read_header(base.path)
         self._levels: dict[int, _LevelReader] = {}
         self._cache = _TileCache()
         self._lock = threading.Lock()
@@ -66,7 +64,7 @@ class Pyramid:
             if key not in self._levels:
                 tiles = Tiles(level)
                 self._note(tiles)
-                self._levels[key] = _LevelReader(self, tiles, key)
+                self._levels[key] = _LevelReader(self.scan, tiles, self._cache, self.condition)
             return self._levels[key]
 
     def _note(self, tiles: Tiles) -> None:
@@ -78,13 +76,12 @@ class Pyramid:
 
 
 class _LevelReader:
-    def __init__(self, pyramid: Pyramid, tiles: Tiles, key: int) -> None:
-        self.tiles, self.key = tiles, key
-        self.cache, self.condition = pyramid._cache, pyramid.condition
-        self.downsample = pyramid.scan.downsample(tiles.level)
+    def __init__(self, scan: Scan, tiles: Tiles, cache: "_TileCache", condition: Condition) -> None:
+        self.tiles, self.cache, self.condition = tiles, cache, condition
+        self.key, self.downsample = scan.levels.index(tiles.level), scan.downsample(tiles.level)
         self.icc_profile = tiles.icc_profile
         self.offset_px: Floats = np.zeros(2)
-        base, own = slide_geometry(pyramid._base_header), slide_geometry(tiles.header)
+        base, own = slide_geometry(scan.header), slide_geometry(tiles.header)
         if base and own and base.frame_of_reference_uid == own.frame_of_reference_uid:
             # Most writers state a corner, where the standard asks for a center. It is half a pixel.
             self.offset_px = base.to_px(own.origin_mm) - 0.5

@@ -13,7 +13,7 @@ from dicom_io.geometry import slide_geometry
 from dicom_io.header import item, text
 from dicom_io.product import PRODUCT, VERSION
 from dicom_io.scans import Scan
-from dicom_io.source import clean_source, device_uid, own_series, source_header
+from dicom_io.source import clean_source, device_uid, own_series
 from pipeline.findings import DISCLAIMER, Findings, Point, Region, RegionKind, Verdict
 
 SERIES_NUMBER = 9001
@@ -45,7 +45,7 @@ SQUARE_MM = Code("mm2", "UCUM", "square millimeter")
 
 
 def build_report(scan: Scan, findings: Findings, supersedes: Sequence[Dataset] = ()) -> Dataset:
-    header = source_header(scan)
+    header = scan.header
     evidence = [clean_source(header, part) for level in scan.levels for part in level.parts]
     groups = _Groups(header, evidence[0], scan.is_whole_slide, findings)
     content = hd.sr.MeasurementReport(

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from dicom_io.header import Instance
+from pydicom import Dataset
+
+from dicom_io.header import Instance, read_header
 from pipeline.slide import SCALE_TOLERANCE
 
 
@@ -80,6 +82,11 @@ class Scan:
         for level in sorted(levels, key=lambda level: (-level.first.width_px, level.missing is not None)):
             by_size.setdefault((level.first.width_px, level.first.height_px), level)
         return list(by_size.values())
+
+    @cached_property
+    def header(self) -> Dataset:
+        """Of the full-size level, or of whatever came first if there is none."""
+        return read_header((self.levels[0].first if self.levels else self.instances[0]).path)
 
     def downsample(self, level: Level) -> float:
         """Pixel spacing is exact where sizes are rounded or padded, unless a converter copied it."""

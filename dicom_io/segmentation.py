@@ -10,7 +10,7 @@ from dicom_io.geometry import SlideGeometry, slide_geometry
 from dicom_io.header import item, text
 from dicom_io.report import REGION_CODES
 from dicom_io.scans import Scan
-from dicom_io.source import clean_source, own_series, source_header
+from dicom_io.source import clean_source, own_series
 from pipeline.findings import Findings, RegionKind
 
 SERIES_NUMBER = 9002
@@ -19,7 +19,7 @@ TILE_PX = 256
 
 def build_segmentation(scan: Scan, findings: Findings) -> Dataset | None:
     """None where there is no heat map, or no place on the slide to put it."""
-    header, heat_map = source_header(scan), findings.heat_map
+    header, heat_map = scan.header, findings.heat_map
     geometry = slide_geometry(header)
     if not (scan.is_whole_slide and heat_map and geometry and geometry.frame_of_reference_uid):
         return None

@@ -8,9 +8,8 @@ import highdicom as hd
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.sr.codedict import codes
 
-from dicom_io.header import Instance, read_header, text
+from dicom_io.header import Instance, text
 from dicom_io.product import PRODUCT, UTF_8, VERSION
-from dicom_io.scans import Scan
 from pipeline.errors import HistogateError
 from pipeline.findings import ModelIdentity
 
@@ -20,10 +19,6 @@ COPIED_IF_PRESENT = ("IssuerOfPatientID", "StudyDescription")
 
 class NotReportableError(HistogateError):
     """The source does not say where a report belongs."""
-
-
-def source_header(scan: Scan) -> Dataset:
-    return read_header(scan.levels[0].first.path)
 
 
 def clean_source(header: Dataset, instance: Instance) -> Dataset:

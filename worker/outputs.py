@@ -7,7 +7,7 @@ from typing import Any
 
 from pydicom import Dataset
 
-from dicom_io.geometry import SlideGeometry, slide_geometry
+from dicom_io.geometry import slide_geometry
 from dicom_io.scans import Scan
 from pipeline import pictures
 from pipeline.findings import Findings
@@ -45,8 +45,8 @@ def result_fields(findings: Findings) -> dict[str, Any]:
     }
 
 
-def region_fields(findings: Findings, header: Dataset | None) -> list[dict[str, Any]]:
-    geometry: SlideGeometry | None = slide_geometry(header) if header else None
+def region_fields(findings: Findings, scan: Scan | None) -> list[dict[str, Any]]:
+    geometry = slide_geometry(scan.header) if scan else None
     return [
         {
             "rank": rank,

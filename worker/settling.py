@@ -57,9 +57,8 @@ def settle_all(site: Site) -> None:
 
 
 def rule_for(site: Site, scan: Scan, sender: str) -> Rule:
-    instance = scan.levels[0].first if scan.levels else scan.instances[0]
     try:
-        return route(site.settings, read_header(instance.path), sender)
+        return route(site.settings, scan.header, sender)
     except FileNotFoundError:
         # The job will say that the pixels are gone.
         return Rule(name="", model=site.settings.model)

@@ -6,10 +6,12 @@ import shutil
 import socket
 import ssl
 import threading
+import time
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import pydicom
 import pytest
 from pydicom import uid
 from pynetdicom import build_context
@@ -24,6 +26,7 @@ from dicom_io.syntaxes import TRANSFER_SYNTAXES
 from tests.support.certificates import issue_certificates
 from tests.support.slides import ENCODINGS, Level, still
 from tests.support.waiting import eventually
+from worker.clients import client_for, named_destination
 from worker.config.sections import Tls
 from worker.config.settings import Settings
 from worker.spool import dataset_sha256
@@ -111,9 +114,19 @@ def test_a_compressed_syntax_is_preferred_and_many_senders_fit(listen):
         }
 
 
-def test_long_silences_do_not_abort_either_side(listen):
-    settings, entity = Settings(), listen(timeout_s=Settings().network_timeout_s).listener.entity
-    assert min(entity.network_timeout, entity.dimse_timeout, settings.quiet_period_s) > 90
+@pytest.mark.slow
+def test_long_silences_do_not_abort_either_side(listen, archive, tmp_path):
+    """pynetdicom's own defaults give up after 60 s between instances, and after 30 s without an answer."""
+    settings, path = Settings(), still(tmp_path)
+    running = listen(timeout_s=settings.network_timeout_s)
+    scanner = replace(running.client(), timeout_s=600).store_files([path, path])
+    assert next(scanner) == (path, None)
+    archive.answer = lambda _: time.sleep(45) or 0
+    report = pydicom.dcmread(still(tmp_path, SOPClassUID=uid.Comprehensive3DSRStorage))
+    client_for(settings, named_destination(settings, archive.address)).store(report)
+    time.sleep(45)
+    assert list(scanner) == [(path, None)]
+    assert (len(running.digests), len(archive.stored)) == (2, 1)
 
 
 def test_what_is_not_microscopy_is_refused_when_the_association_opens(listen, tmp_path):

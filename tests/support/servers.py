@@ -132,7 +132,7 @@ class Orthanc(Server):
         return pydicom.dcmread(io.BytesIO(self.call("GET", f"/instances/{instance}/file").content))
 
 
-class Archive:
+class Archive(Server):
     """Stores what it is sent, unless `answer` returns a failure status."""
 
     def __init__(self, sop_classes=(uid.Comprehensive3DSRStorage, uid.SegmentationStorage), tls=None):
@@ -143,13 +143,6 @@ class Archive:
         self.entity = AE("ARCHIVE")
         for sop_class in (Verification, *sop_classes):
             self.entity.add_supported_context(sop_class, [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
-
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *_):
-        self.stop()
 
     def start(self):
         handlers = [(evt.EVT_C_STORE, self._store)]

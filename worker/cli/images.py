@@ -101,7 +101,6 @@ def route(
     paths: Paths, sender: Annotated[str, typer.Option(help="The AE title to assume.")] = "", config: Config = None
 ) -> None:
     """Show which rule each DICOM file would meet, and what would become of it."""
-    from dicom_io.header import read_header
     from pipeline.card import read_card
     from worker import routing
     from worker.inputs import find_inputs
@@ -111,7 +110,7 @@ def route(
         if entry.scan is None:
             rows.append([entry.path, None, None, None, None, "Not DICOM."])
             continue
-        header = read_header(entry.path)
+        header = entry.scan.header
         rule = routing.route(settings, header, sender)
         card = read_card(rule.model)
         skipped = entry.scan.skip_reason or routing.skip_reason(rule, header, card, settings.model)
@@ -141,7 +140,6 @@ def _folders(inputs: "list[Input]", out_dir: Path | None) -> list[Path | None]:
 def _analyze_one(entry: "Input", folder: Path | None, model: "Model", mpp: float | None) -> dict[str, Any]:
     from rich.progress import Progress
 
-    from dicom_io.header import read_header
     from pipeline.analysis import analyze
     from worker.outputs import FILE_NAMES, RESULT_FIELDS, build_outputs, region_fields, result_fields
 
@@ -171,8 +169,4 @@ def _analyze_one(entry: "Input", folder: Path | None, model: "Model", mpp: float
             (folder / name).write_bytes(content)
         if outputs.undeliverable:
             err.print(f"{entry.path}: {outputs.undeliverable}")
-    return (
-        record
-        | result_fields(findings)
-        | {"regions": region_fields(findings, read_header(entry.path) if entry.scan else None)}
-    )
+    return record | result_fields(findings) | {"regions": region_fields(findings, entry.scan)}

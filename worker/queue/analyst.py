@@ -15,7 +15,6 @@ import pydicom
 from sqlalchemy import Connection, Row, insert, select, update
 from sqlalchemy.exc import OperationalError
 
-from dicom_io.header import read_header
 from dicom_io.reader import open_scan
 from dicom_io.scans import Scan
 from pipeline.analysis import analyze
@@ -123,11 +122,11 @@ class Analyst:
             raise NotAnalyzableError(scan.skip_reason)
         if not all(part.path.exists() for level in scan.levels for part in level.parts):
             raise UnreadableError(job_rows.PURGED)
-        header, rule = read_header(scan.levels[0].first.path), rule_for(site, scan, slide.sender)
+        rule = rule_for(site, scan, slide.sender)
         if job.shadow and not rule.shadow_model:
             raise NotAnalyzableError("Its rule no longer names a shadow model.")
         model = self.models.get(rule.shadow_model if job.shadow else rule.model)
-        if reason := skip_reason(rule, header, model.card, site.settings.model):
+        if reason := skip_reason(rule, scan.header, model.card, site.settings.model):
             raise NotAnalyzableError(reason)
         image = open_scan(scan, rule.mpp)
         findings = analyze(image, model, watch.progress)
@@ -137,7 +136,7 @@ class Analyst:
             outputs = build_outputs(findings, scan, superseded)
             crops, offered = cut_crops(image, findings)
             outputs.files |= crops
-        children = {regions: region_fields(findings, header), review_fields: offered}
+        children = {regions: region_fields(findings, scan), review_fields: offered}
         with site.database.write() as connection:
             if not job_rows.close_job(
                 connection, job, status=Status.ANALYZED, reason=None, progress=1, finished_at=now()
