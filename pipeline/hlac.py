@@ -1,10 +1,13 @@
 """Higher-order local autocorrelation of a tissue image (Nosato et al., 2011)."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import cv2
 import numpy as np
 from numba import njit
+from numpy import add
+from numpy import multiply as mul
 
 from pipeline.arrays import Floats, Integers, Mask, Pixels
 from pipeline.card import HlacOptions
@@ -25,8 +28,7 @@ MASK_GROUPS = [
     [(CENTER, CENTER)],
     [(CENTER, i) for i in range(8)],
 ]
-MASKS = np.concatenate(MASK_GROUPS)
-GROUP_STARTS = np.cumsum([0] + [len(group) for group in MASK_GROUPS[:-1]])
+GROUP_COUNT = len(MASK_GROUPS)
 # In a binary image the last three groups repeat the first two.
 BINARY_GROUP_COUNT = 5
 
@@ -58,17 +60,69 @@ def hlac(levels: Pixels, widths_px: Sequence[int], *, invariant: bool, binary: b
     """Mask sums per pixel of area, width after width: 35 basic or 8 invariant ones (binary: 25 or 5)."""
     distances = np.array([(width - 1) // 2 for width in widths_px])
     margin = int(distances.max())
-    groups = BINARY_GROUP_COUNT if binary else len(MASK_GROUPS)
-    masks = MASKS[: sum(len(group) for group in MASK_GROUPS[:groups])]
-    sums = _mask_sums(np.pad(levels, margin).astype(np.int16), margin, distances, masks)
+    padded = np.asarray(cv2.copyMakeBorder(levels, margin, margin, margin, margin, cv2.BORDER_CONSTANT), np.uint8)
+    groups = BINARY_GROUP_COUNT if binary else GROUP_COUNT
     if invariant:
-        sums = np.add.reduceat(sums, GROUP_STARTS[:groups], axis=1)
+        # Narrow numbers fill a vector register with twice as many pixels.
+        top = int(levels.max())
+        fits = 8 * top**2 < 2**15 and 8 * top**3 * levels.shape[1] < 2**31
+        sums = _group_sums(padded, margin, distances, *((np.int16, np.int32) if fits else (np.int32, np.int64)))[
+            :, :groups
+        ]
+    else:
+        sums = _mask_sums(padded.astype(np.int16), margin, distances, np.concatenate(MASK_GROUPS[:groups]))
     return np.asarray(sums.ravel() / levels.size)
 
 
 def _low_class(plane: cv2.typing.MatLike) -> Mask:
     histogram = cv2.calcHist([plane], [0], None, [256], [0, 256]).ravel().astype(np.int64)
     return np.asarray(plane <= otsu_threshold(histogram))
+
+
+@njit(inline="always")
+def _sum(a: Any, b: Any, c: Any, d: Any) -> Any:
+    return add(add(a, b), add(c, d))
+
+
+@njit(cache=True, nogil=True)
+def _group_sums(padded: Pixels, margin: int, distances: Integers, narrow: Any, wide: Any) -> Integers:
+    """The sum over each of MASK_GROUPS, factored. `narrow` holds sums of products of two pixels, and `wide` a row's.
+
+    Numba's operators would widen everything to 64 bits. NumPy's functions keep the type.
+    """
+    width = padded.shape[1] - 2 * margin
+    sums, factors = np.zeros((len(distances), GROUP_COUNT), np.int64), np.empty((5, width), narrow)
+    for y in range(margin, padded.shape[0] - margin):
+        center = padded[y, margin:]
+        plain = squares = cubes = wide(0)
+        for x in range(width):
+            f = wide(center[x])
+            plain, squares, cubes = add(plain, f), add(squares, mul(f, f)), add(cubes, mul(f, mul(f, f)))
+        for index, step in enumerate(distances):
+            up, row, down, left, right = padded[y - step], padded[y], padded[y + step], margin - step, margin + step
+            r0, r1, r2, r3 = row[right:], down[right:], down[margin:], down[left:]
+            r4, r5, r6, r7 = row[left:], up[left:], up[margin:], up[right:]
+            for x in range(width):
+                n0, n1, n2, n3 = narrow(r0[x]), narrow(r1[x]), narrow(r2[x]), narrow(r3[x])
+                n4, n5, n6, n7 = narrow(r4[x]), narrow(r5[x]), narrow(r6[x]), narrow(r7[x])
+                half_ring = _sum(n0, n1, n2, n3)
+                factors[0, x] = half_ring
+                factors[1, x] = _sum(mul(n0, n4), mul(n1, n5), mul(n2, n6), mul(n3, n7))
+                factors[2, x] = _sum(
+                    mul(n0, add(n3, n5)), mul(n2, add(n5, n7)), mul(n4, add(n7, n1)), mul(n6, add(n1, n3))
+                )
+                factors[3, x] = add(mul(add(n0, n4), add(n2, n6)), mul(add(n1, n5), add(n3, n7)))
+                factors[4, x] = mul(narrow(center[x]), add(half_ring, _sum(n4, n5, n6, n7)))
+            # In a loop of their own, the wide sums do not halve the vectors of the loop above.
+            pairs = lines = obtuse = square = doubled = wide(0)
+            for x in range(width):
+                f = wide(center[x])
+                pairs, lines = add(pairs, mul(f, factors[0, x])), add(lines, mul(f, factors[1, x]))
+                obtuse, square = add(obtuse, mul(f, factors[2, x])), add(square, mul(f, factors[3, x]))
+                doubled = add(doubled, mul(f, factors[4, x]))
+            for group, total in enumerate((plain, pairs, lines, obtuse, square, squares, cubes, doubled)):
+                sums[index, group] += total
+    return sums
 
 
 @njit(cache=True, nogil=True)

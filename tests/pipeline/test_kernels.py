@@ -44,11 +44,18 @@ def test_pftas_equals_mahotas_on_real_tiles(data):
 
 
 @pytest.mark.parametrize(
-    "levels", [hlac.three_levels(FIELD[:130, :170], 14), np.full((70, 1500), 255, np.uint8), FIELD[:9, :7, 0]]
+    "levels",
+    [
+        hlac.three_levels(FIELD[:130, :170], 14),
+        FIELD[:9, :7, 0],
+        *(np.full((70, 1500), top, np.uint8) for top in (56, 57, 64, 255)),
+    ],
 )
 def test_hlac_equals_the_plain_reference(levels):
     widths = (3, 29, 33, 57, 65)
     assert np.allclose(hlac.hlac(levels, widths, invariant=True), plain_hlac(levels, widths), rtol=1e-12)
+    basic = hlac.hlac(levels, widths, invariant=False).reshape(len(widths), 35)
+    assert np.allclose(np.add.reduceat(basic, [0, 1, 5, 9, 17, 25, 26, 27], axis=1).ravel(), plain_hlac(levels, widths))
 
 
 @pytest.mark.parametrize("image", ["gray", "binary", "three-level"])
