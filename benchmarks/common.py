@@ -25,27 +25,29 @@ BACH_MPP, BACH_SHAPE = 0.84, (768, 1024)
 FIELD_MM2 = math.prod(BACH_SHAPE) * (BACH_MPP / 1000) ** 2
 
 
+def gpu_name():
+    return subprocess.getoutput("nvidia-smi --query-gpu=name --format=csv,noheader") if has_gpu() else "no GPU"
+
+
 def print_hardware():
     info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     name = re.search(r"model name\s*: (.*)", info)
-    traits = [f"{usable_cores()} cores", "VNNI" if "vnni" in info else "no VNNI", "a GPU" if has_gpu() else "no GPU"]
+    traits = [f"{usable_cores()} cores", "VNNI" if "vnni" in info else "no VNNI", gpu_name()]
     print(f"{name[1] if name else platform.processor()}, {', '.join(traits)}, Python {platform.python_version()}\n")
 
 
+def figure(number):
+    return f"{number:.3g}" if number < 100 else f"{number:.0f}"
+
+
 def line(*cells):
-    print(
-        "|",
-        " | ".join(
-            f"{cell:.3g}"
-            if isinstance(cell, float) and cell < 100
-            else f"{cell:.0f}"
-            if isinstance(cell, float)
-            else str(cell)
-            for cell in cells
-        ),
-        "|",
-        flush=True,
-    )
+    print("|", " | ".join(figure(cell) if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
+
+
+def compare(work, ours, peer, theirs, unit, goal):
+    """The ratio is above 1 where we are faster."""
+    ratio = theirs / ours if unit in ("s", "ms") else ours / theirs
+    line(work, f"{figure(ours)} {unit}", peer, f"{figure(theirs)} {unit}", f"{figure(ratio)}×", goal)
 
 
 def best_s(work, rounds=5):

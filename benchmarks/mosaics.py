@@ -32,13 +32,13 @@ STORED_DOWNSAMPLE = 2
 
 
 def fold_models(folder):
-    """Each model, with the rows that it never saw."""
+    """Each model's folder, with the rows that it never saw."""
     rows = bach_rows()
     for number, (train, test) in enumerate(patient_folds([row.patient for row in rows], [row.subtype for row in rows])):
         training = Training(PRESETS["default"], Description(name="fold", training_data="BACH"), open_one, Runtime())
         if not (folder / str(number)).exists():
             training.run([replace(rows[index], subtype=None) for index in train], folder / str(number))
-        yield Model(folder / str(number), Runtime()), [rows[index] for index in test]
+        yield folder / str(number), [rows[index] for index in test]
 
 
 def remember_features(model):
@@ -81,7 +81,7 @@ def main():
     options = parser.parse_args()
     print_hardware()
     with tempfile.TemporaryDirectory() as folder:
-        folds = list(fold_models(options.models or Path(folder)))
+        folds = [(Model(own, Runtime()), unseen) for own, unseen in fold_models(options.models or Path(folder))]
     for model, _ in folds:
         remember_features(model)
     print("Distinct fields in each fold:", [dict(Counter(row.subtype for row in unseen)) for _, unseen in folds])

@@ -10,9 +10,9 @@ import httpx
 import numpy as np
 from sqlalchemy import text
 
-from benchmarks.common import line, print_hardware, timed_s
+from benchmarks.common import best_s, line, print_hardware, timed_s
 from tests.support.servers import Postgres
-from tests.support.service import Service
+from tests.support.service import Service, histogate
 from worker.db.tables import now
 
 YEARS = 3
@@ -126,7 +126,7 @@ def requests(count):
 
 
 def measure(folder, count, database_url):
-    site = Service(folder, database_url=database_url)
+    site, exported = Service(folder, database_url=database_url), []
     try:
         fill(site, count)
         site.start("console")
@@ -136,6 +136,9 @@ def measure(folder, count, database_url):
                 name: [timed_s(lambda path=path: client.get(path()).raise_for_status()) for _ in range(41)][1:]
                 for name, path in requests(count).items()
             }
+            export_s = timed_s(lambda: exported.append(client.get("/api/results/export?verdict=malignant").text))
+        line("CSV export through the API, results per second", exported[0].count("\n") / export_s)
+        line("`histogate status`, seconds", best_s(lambda: histogate("status", "--config", site.config)))
         return {name: 1000 * float(np.percentile(own, 95)) for name, own in times_s.items()}
     finally:
         site.close()
