@@ -1,7 +1,9 @@
 """The fitted parts of a model, as plain arrays. Predicting is a few matrix products."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
+import cv2
 import numpy as np
 
 from pipeline.arrays import Floats
@@ -22,14 +24,21 @@ class Svm:
 
     def project(self, features: Floats) -> Floats:
         """Linear, so the mean of projected patches is their projected mean."""
-        return np.asarray((features.astype(np.float32) - self.mean) @ self.projection)
+        return np.asarray(np.subtract(features, self.mean, dtype=np.float32) @ self.projection)
 
     def decide_projected(self, points: Floats) -> Floats:
-        exponents = points @ self.support.T
-        exponents *= 2
-        exponents -= np.einsum("ij,ij->i", self.support, self.support)
-        exponents -= np.einsum("ij,ij->i", points, points)[:, None]
-        return np.asarray(np.exp(exponents, out=exponents) @ self.weights + self.bias)
+        squares = np.einsum("ij,ij->i", points, points)
+        exponents = np.column_stack([points, np.ones_like(squares), squares]) @ self._distance_matrix
+        if exponents.size:
+            # Five times as fast as NumPy's.
+            cv2.exp(exponents, exponents)
+        return np.asarray(exponents @ self.weights + self.bias)
+
+    @cached_property
+    def _distance_matrix(self) -> Floats:
+        """Takes a point, 1 and its squared length to minus its squared distance from each support vector."""
+        squares = np.einsum("ij,ij->i", self.support, self.support)
+        return np.vstack([2 * self.support.T, -squares, -np.ones_like(squares)])
 
 
 def thinness(coverage: float) -> float:

@@ -31,9 +31,9 @@ def _fill_features(patches: Pixels, features: Floats) -> None:
         for channel in range(3):
             digits_of_value = _binarizations(histograms[channel])
             for y in range(height + 2):
-                source, row = patches[index, min(max(y - 1, 0), height - 1)].reshape(-1), digits[y]
+                source, row = patches[index, min(max(y - 1, 0), height - 1), :, channel], digits[y]
                 for x in range(width):
-                    row[x + 1] = digits_of_value[source[3 * x + channel]]
+                    row[x + 1] = digits_of_value[source[x]]
                 row[0], row[width + 1] = row[1], row[width]
             _shares(_count_states(digits), features[index, channel])
 
