@@ -1,11 +1,14 @@
 """Everything that reaches into pynetdicom: streaming to our own files, timeouts and flow control."""
 
+import select
 import socket
 import ssl
 import tempfile
 import threading
 import time
 from collections import defaultdict
+from contextlib import suppress
+from queue import Empty
 from typing import Any
 
 from pynetdicom import AE, _config, dimse_messages, evt
@@ -19,6 +22,8 @@ PDU_BYTES = 128 * 1024 - 64
 # Some senders ignore the advertised maximum, so only an absurd length is refused.
 MAX_PDU_BYTES = 64 * 2**20
 MAX_QUEUED_PDUS = 256
+# How late a release, an abort or a timeout may be noticed.
+IDLE_WAIT_S = 0.003
 
 _config.LOG_HANDLER_LEVEL = "none"
 _config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
@@ -68,6 +73,44 @@ class Entity(AE):
             send_pdu(primitive)
 
         dul.socket.recv, dul.send_pdu = receive, send_when_drained
+        if event.assoc.is_acceptor:
+            _wake_on_work(event.assoc)
+
+
+def _wake_on_work(association: Any) -> None:
+    """pynetdicom's two threads look for work every millisecond, which costs each small instance three waits."""
+    dul, messages = association.dul, association.dimse.msg_queue
+    read_pdu, send_pdu = dul._is_transport_event, dul.send_pdu
+    bell, ear = socket.socketpair()
+    bell.setblocking(False)
+
+    def wait_and_read() -> bool:
+        if read_pdu():
+            return True
+        if dul.event_queue.empty():
+            # pynetdicom itself reports a socket that was closed meanwhile.
+            with suppress(OSError, ValueError):
+                if ear in select.select([ear, *filter(None, [dul.socket.socket])], [], [], IDLE_WAIT_S)[0]:
+                    ear.recv(4096)
+        return False
+
+    def send_and_ring(primitive: Any) -> None:
+        send_pdu(primitive)
+        with suppress(OSError):
+            bell.send(b".")
+
+    def wait_for_message(block: bool = False) -> Any:
+        try:
+            return messages.get(timeout=association.dimse_timeout if block else IDLE_WAIT_S)
+        except Empty:
+            return None, None
+
+    def run_and_close() -> None:
+        with bell, ear:
+            dul.run_reactor()
+
+    dul._is_transport_event, dul.send_pdu, dul._run_loop_delay = wait_and_read, send_and_ring, 0
+    dul.run, association.dimse.get_msg = run_and_close, wait_for_message
 
 
 class Server(ThreadedAssociationServer):

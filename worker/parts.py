@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -24,7 +25,7 @@ from worker.site import Site
 log = logging.getLogger("worker.parts")
 
 LISTENER, ANALYSIS, CONSOLE, DELIVERY = "listener", "analysis", "console", "delivery to "
-HEARTBEAT_S = 5
+HEARTBEAT_S, PUBLISH_PAUSE_S = 5, 0.1
 EXIT_MISCONFIGURED, EXIT_CRASHED = 78, 71
 
 
@@ -64,8 +65,14 @@ def listen(site: Site, ready: Callable[[], None]) -> None:
     from worker.queue.broker import Publisher
     from worker.queue.deliveries import record_commitment
 
-    settings, intake = site.settings, Intake(site)
-    publishing = Every(1, Publisher(site).publish_jobs, "Cannot reach the broker. Images are still accepted.")
+    settings, intake, publisher = site.settings, Intake(site), Publisher(site)
+
+    def publish() -> None:
+        publisher.publish_jobs()
+        # In a burst, jobs gather and share one transaction.
+        time.sleep(PUBLISH_PAUSE_S)
+
+    publishing = Every(1, publish, "Cannot reach the broker. Images are still accepted.")
 
     def store(synced: Path, sender: str) -> None:
         intake.store(synced, sender)
