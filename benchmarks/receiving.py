@@ -1,7 +1,6 @@
 """DCMTK's `storescu` sends the same files to the listener, to Orthanc and to `storescp`. Then DICOMweb does."""
 
 import os
-import shutil
 import subprocess
 from contextlib import closing
 
@@ -43,7 +42,8 @@ def write_small(folder):
 
 def storescu_s(title, port, paths):
     os.sync()
-    command = [program("storescu"), "-xy", "--max-send-pdu", str(PDU_BYTES), "-aec", title, "127.0.0.1", str(port)]
+    options = ["--required", "-xy", "--max-send-pdu", str(PDU_BYTES), "-aec", title]
+    command = [program("storescu"), *options, "127.0.0.1", str(port)]
     return timed_s(lambda: subprocess.run([*command, *paths], check=True, env=os.environ | {"TCP_NODELAY": "1"}))
 
 
@@ -61,9 +61,9 @@ def stow_s(url, paths, token=""):
         return timed_s(lambda: [client.post(f"{url}/studies", content=body(path)).raise_for_status() for path in paths])
 
 
-def histogate_s(folder, paths, *, by_web):
+def histogate_s(workbench, paths, *, by_web):
     """Also returns the receiving process's peak memory."""
-    with closing(Service(folder)) as site:
+    with workbench.passing() as folder, closing(Service(folder / "site")) as site:
         site.start("console" if by_web else "listen")
         if by_web:
             token = site.run("token", "issue", "benchmark", "--role", "store").stdout.strip()
@@ -74,34 +74,28 @@ def histogate_s(folder, paths, *, by_web):
         return seconds, peak_mb(site.child("console" if by_web else "listener").pid)
 
 
-def orthanc_s(folder, paths, *, by_web):
-    with Orthanc(folder, MaximumPduLength=PDU_BYTES) as orthanc:
+def orthanc_s(workbench, paths, *, by_web):
+    with workbench.passing() as folder, Orthanc(folder, MaximumPduLength=PDU_BYTES) as orthanc:
         seconds = stow_s(orthanc.web_url, paths) if by_web else storescu_s("ORTHANC", orthanc.dicom_port, paths)
         return seconds, peak_mb(orthanc.process.pid)
 
 
 def measure(workbench):
     large, small = [workbench.once("large.dcm", write_large)], sorted(workbench.once("small", write_small).iterdir())
-    for what, paths, amount, unit, goal in (
-        ("a 2 GB instance", large, large[0].stat().st_size / 1e6, "MB/s", "5×, 200 MB"),
-        ("200 kB instances", small, len(small), "per second", "1×"),
+    large_mb = large[0].stat().st_size / 1e6
+    for what, paths, by_web, amount, unit, goal in (
+        ("C-STORE of a 2 GB instance", large, False, large_mb, "MB/s", "5×, 200 MB"),
+        ("C-STORE of 200 kB instances", small, False, len(small), "per second", "1×"),
+        ("STOW-RS of 200 kB instances", small, True, len(small), "per second", ""),
     ):
-        for by_web in (False, True):
-            folder = workbench.scratch()
-            (ours_s, ours_mb), (theirs_s, theirs_mb) = (
-                receive(folder / receive.__name__, paths, by_web=by_web) for receive in (histogate_s, orthanc_s)
-            )
-            work = f"{'STOW-RS' if by_web else 'C-STORE'} of {what}, synced and recorded, in {ours_mb:.0f} MB"
-            compare(
-                work,
-                amount / ours_s,
-                f"Orthanc, in {theirs_mb:.0f} MB",
-                amount / theirs_s,
-                unit,
-                "" if by_web else goal,
-            )
-            shutil.rmtree(folder)
-        with StoreScp(workbench.scratch()) as peer:
-            rate = amount / storescu_s("STORESCP", peer.port, paths)
-        shutil.rmtree(peer.folder)
-        line(f"C-STORE of {what}", "", "`storescp`, neither synced nor recorded", f"{rate:.0f} {unit}", "", "")
+        ours_s, ours_mb = histogate_s(workbench, paths, by_web=by_web)
+        theirs_s, theirs_mb = orthanc_s(workbench, paths, by_web=by_web)
+        work, peer = f"{what}, synced and recorded, in {ours_mb:.0f} MB", f"Orthanc, in {theirs_mb:.0f} MB"
+        compare(work, amount / ours_s, peer, amount / theirs_s, unit, goal)
+        if not by_web:
+            with workbench.passing() as folder, StoreScp(folder) as server:
+                rate = amount / storescu_s("STORESCP", server.port, paths)
+            compare(what, amount / ours_s, "`storescp`, neither synced nor recorded", rate, unit, "")
+    # Orthanc 1.10 did not answer this request within seven minutes.
+    ours_s, ours_mb = histogate_s(workbench, large, by_web=True)
+    line(f"STOW-RS of a 2 GB instance, in {ours_mb:.0f} MB", f"{large_mb / ours_s:.0f} MB/s", "", "", "", "")

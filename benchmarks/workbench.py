@@ -2,6 +2,7 @@
 
 import csv
 import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,12 @@ class Workbench:
     def scratch(self):
         self.folder.mkdir(exist_ok=True)
         return Path(tempfile.mkdtemp(dir=self.folder))
+
+    @contextmanager
+    def passing(self):
+        """A folder that is removed after use."""
+        with tempfile.TemporaryDirectory(dir=self.folder) as name:
+            yield Path(name)
 
     def once(self, name, make):
         if not (path := self.folder / name).exists():
