@@ -1,5 +1,7 @@
 """The `histogate` command."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -42,6 +44,9 @@ def _options(
 def main() -> None:
     # Every file that we write may hold patient data.
     os.umask(0o077)
+    # Collecting garbage among the imports, and again at exit, takes a fifth of a short command's time.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
