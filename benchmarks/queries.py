@@ -1,6 +1,7 @@
 """Every page and filter with a million results, over HTTP, on SQLite and on PostgreSQL."""
 
 import argparse
+import os
 import random
 import tempfile
 from datetime import timedelta
@@ -75,6 +76,9 @@ def fill(site, count):
         # As autovacuum would have long since.
         with site.site.database.read().execution_options(isolation_level="AUTOCOMMIT") as connection:
             connection.execute(text("VACUUM ANALYZE"))
+            connection.execute(text("CHECKPOINT"))
+    # Each request commits an audit row, which would wait behind the gigabytes just written.
+    os.sync()
 
 
 def requests(count):
