@@ -6,7 +6,7 @@ from typing import Self
 
 from worker.config.settings import Settings
 from worker.db.database import Database, database_url
-from worker.spool import Spool, private_folder
+from worker.spool import Spool, data_folder
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Site:
     @classmethod
     def create(cls, settings: Settings) -> Self:
         """Sets up an empty database, but leaves the upgrade of a used one to its operator."""
-        private_folder(settings.data_dir)
+        data_folder(settings)
         database = Database(database_url(settings))
         return cls(settings, database.upgrade() if database.revision() is None else database.check())
 

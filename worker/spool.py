@@ -8,9 +8,11 @@ from pathlib import Path
 
 from dicom_io.incoming import Incoming
 from worker.config.settings import Settings
+from worker.db.database import SQLITE_FILE
 
 CHUNK_BYTES = 2**20
 META_LENGTH_AT = 140
+OWN_ENTRIES = ("spool", "broker", SQLITE_FILE)
 
 
 def private_folder(path: Path) -> Path:
@@ -20,9 +22,16 @@ def private_folder(path: Path) -> Path:
     return path
 
 
+def data_folder(settings: Settings) -> Path:
+    """A folder that others use too, such as /srv, keeps its permissions. What we put into it is private anyway."""
+    path = settings.data_dir
+    is_shared = path.is_dir() and not all(entry.name.startswith(OWN_ENTRIES) for entry in path.iterdir())
+    return path if is_shared else private_folder(path)
+
+
 class Spool:
     def __init__(self, settings: Settings) -> None:
-        self.folder = private_folder(private_folder(settings.data_dir) / "spool")
+        self.folder = private_folder(data_folder(settings) / "spool")
         self.incoming = Incoming(private_folder(self.folder / "incoming"), int(settings.min_free_gb * 1e9))
 
     def path(self, file_name: str) -> Path:

@@ -8,6 +8,7 @@ from sqlalchemy.exc import IntegrityError
 
 from pipeline.errors import HistogateError
 from tests.support.slides import still
+from worker.config.settings import load_settings
 from worker.db.database import DatabaseError
 from worker.db.queries import RECORD_FIELDS
 from worker.db.tables import REVISION, metadata
@@ -64,3 +65,13 @@ def test_a_backup_restores_whole_into_either_database(service, database, postgre
     ]
     with pytest.raises(HistogateError, match="holds slides already"):
         new.run("db", "restore", tmp_path / "backup")
+
+
+@pytest.mark.parametrize(("neighbors", "mode"), [([], 0o700), (["other.txt"], 0o755)])
+def test_an_existing_data_folder_is_closed_unless_others_use_it(tmp_path, neighbors, mode):
+    tmp_path.chmod(0o755)
+    for name in neighbors:
+        (tmp_path / name).touch()
+    spool = Site.create(load_settings(None, data_dir=tmp_path)).spool
+    paths = (tmp_path, spool.folder, tmp_path / "histogate.db")
+    assert [stat.S_IMODE(path.stat().st_mode) for path in paths] == [mode, 0o700, 0o600]

@@ -52,10 +52,10 @@ def erase(
 def upgrade(config: Config = None, data_dir: DataDir = None) -> None:
     """Create the tables, or bring them to this release's revision."""
     from worker.db.database import Database, database_url
-    from worker.spool import private_folder
+    from worker.spool import data_folder
 
     settings = settings_from(config, data_dir=data_dir)
-    private_folder(settings.data_dir)
+    data_folder(settings)
     out.print(f"The database has revision {Database(database_url(settings)).upgrade().revision()}.")
 
 
