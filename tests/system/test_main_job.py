@@ -28,6 +28,7 @@ def test_real_images_end_as_valid_reports_in_a_real_archive(service, stack, data
         site.finished(21)
         reports = [orthanc.download(instance) for instance in orthanc.held()]
 
+    assert "WARNING" not in site.log
     records = json_lines(histogate("results", "--json", "--config", site.config).stdout)
     assert len(reports) == len(records) == 21
     assert {"benign", "malignant"} <= {record["verdict"] for record in records}

@@ -54,7 +54,8 @@ def celery_app(settings: Settings) -> Celery:
             "control_folder": str(private_folder(folder / "control")),
             "polling_interval": 0.03,
         }
-    app = Celery("histogate", broker=settings.broker_url, set_as_current=False)
+    # kombu warns about a missing host name, even where none is used.
+    app = Celery("histogate", broker=settings.broker_url or "localhost", set_as_current=False)
     app.conf.update(
         broker_transport=None if settings.broker_url else f"{__name__}:FolderTransport",
         broker_transport_options=options,

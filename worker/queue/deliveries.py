@@ -99,4 +99,4 @@ def _tell(connection: Connection, slide_id: int | None, delivery: Row[Any], stat
     if status != DeliveryStatus.QUEUED or reason != delivery.reason:
         detail = f"{delivery.artifact} to {delivery.destination}. {reason or ''}".strip()
         record_event(connection, f"delivery {status}", slide_id, detail)
-        log.info("Slide %s, delivery %s: %s", slide_id, status, detail)
+        log.info("Slide %s, %s: %s", slide_id, status, detail)
