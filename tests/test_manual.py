@@ -58,7 +58,17 @@ def test_the_reference_pages_are_complete():
     assert set(RECORD_FIELDS) <= named_in("results.md")
 
 
-def test_links_lead_somewhere_and_ci_runs_the_readmes_test_command():
-    for path, page in PAGES.items():
-        assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", page) if not (path.parent / link).exists()] == []
+def anchors(path):
+    return {"-".join(re.findall(r"\w+", title.lower())) for title in re.findall(r"^#+ (.*)", PAGES[path], re.MULTILINE)}
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(path):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", PAGES[path]):
+        target = (path.parent / name).resolve() if name else path
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_ci_runs_the_readmes_test_command():
     assert blocks("sh")[1] in (ROOT / ".ci/run").read_text()

@@ -85,6 +85,8 @@ def weights_file(backbone: Backbone, weights_dir: Path | None) -> Path:
 def _download(backbone: Backbone, advice: str) -> Path:
     from huggingface_hub import hf_hub_download
 
+    # Without a network it would warn twice of every retry.
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     log.info("Fetching the weights of %s. This happens once.", backbone.repository)
     try:
         return Path(hf_hub_download(backbone.repository, WEIGHTS_FILE))

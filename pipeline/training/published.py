@@ -27,7 +27,8 @@ def read_rows(
         stems = _fold_stems(fold, side)
         rows = [row for row in rows if row.path.stem in stems]
     if not rows:
-        raise TrainingError(f"{source} is not a manifest, and has no BreaKHis images of that magnification or fold.")
+        wanted = " of that magnification or fold" if magnification or fold else ". Name the manifest's CSV file instead"
+        raise TrainingError(f"{source} has no BreaKHis images{wanted}.")
     return rows
 
 

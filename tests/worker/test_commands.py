@@ -1,6 +1,7 @@
 """The command line, with real files and the usual mistakes."""
 
 import resource
+import signal
 import socket
 import subprocess
 import sys
@@ -13,11 +14,12 @@ import pydicom.data
 import pytest
 from PIL import Image
 
+from dicom_io.writer import Subject, write_slide
 from pipeline.encoders.runtime import has_gpu
-from pipeline.synthetic import synthetic_field
+from pipeline.synthetic import synthetic_field, synthetic_slide
 from tests.support.reports import validator_errors
 from tests.support.servers import Orthanc, program
-from tests.support.service import histogate, invoke, json_lines
+from tests.support.service import HISTOGATE, histogate, invoke, json_lines
 from tests.support.slides import Level, difference, open_slide, pixels_of
 from tests.support.waiting import free_port
 
@@ -157,11 +159,25 @@ def test_the_usual_mistakes_get_a_message_and_no_traceback(service, tmp_path, le
             (["send", lesion_slide[2], "--to", "localhost:104"], "not AET@HOST:PORT"),
             (["analyze", tmp_path / "gone"], "does not exist"),
             (["train", tmp_path / "gone.csv", "--out", tmp_path / "model"], "Cannot read"),
+            (["train", tmp_path, "--out", tmp_path / "model"], "Name the manifest's CSV file"),
             (["retry", 7, "--config", site.config], "no slide 7"),
         ]
         for arguments, words in mistakes:
             done = histogate(*arguments, check=False)
             assert (done.returncode, words in done.stderr) == (1, True), done.stderr
+
+
+@pytest.mark.slow
+def test_ctrl_c_does_not_wait_for_the_slide_in_hand(tmp_path, model_dir):
+    Image.fromarray(synthetic_field(0, lesion=False)).save(tmp_path / "a.png")
+    write_slide(synthetic_slide(0, lesion=False, width_px=9000, height_px=9000), Subject(), tmp_path / "b", (4,))
+    command = [HISTOGATE, "analyze", tmp_path / "a.png", tmp_path / "b", "--model", model_dir, "--json"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*command, "--out", tmp_path / "out"], **pipes) as process:
+        assert "a.png" in process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert (process.communicate(), process.returncode) == (("", ""), 130)
+    assert [folder.name for folder in (tmp_path / "out").iterdir()] == ["a"]
 
 
 @pytest.mark.slow

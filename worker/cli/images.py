@@ -1,18 +1,13 @@
 """Commands that take image files."""
 
-import sys
-from collections import Counter
+from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
-from pipeline.errors import HistogateError, NotAnalyzableError, UnreadableError
-from worker.cli.options import AsJson, Config, Device, ModelDir, Mpp, err, out, settings_from, table
-
-if TYPE_CHECKING:
-    from pipeline.analysis import Model
-    from worker.inputs import Input
+from pipeline.errors import HistogateError
+from worker.cli.options import AsJson, Config, Device, ModelDir, Mpp, out, settings_from, table
 
 app = typer.Typer()
 
@@ -61,37 +56,22 @@ def analyze(
     config: Config = None,
 ) -> None:
     """Analyze files and folders without the service. Exits with 1 if any of them failed."""
-    from pipeline.analysis import Model, thread_pool
-    from pipeline.fields import in_order
+    from pipeline.analysis import Model
+    from worker.cli.analyzing import analyze_inputs
     from worker.formats import json_line
     from worker.inputs import find_inputs
     from worker.models import runtime_of
 
-    settings = settings_from(config, model=model, device=device)
+    settings, records = settings_from(config, model=model, device=device), []
     inputs, loaded = find_inputs(paths), Model(settings.model, runtime_of(settings))
-    if out_dir:
-        out_dir.mkdir(parents=True, exist_ok=True)
-    jobs = list(zip(inputs, _folders(inputs, out_dir), strict=True))
-    # A still image is one field, which keeps only one thread busy.
-    side_by_side = 1 if any(entry.scan and entry.scan.is_whole_slide for entry in inputs) else loaded.threads
-    records = []
-    with thread_pool(side_by_side) as pool:
-        for record in in_order(pool, lambda job: _analyze_one(job[0], job[1], loaded, mpp), jobs, side_by_side):
-            records.append(record)
+    with closing(analyze_inputs(inputs, loaded, mpp, out_dir)) as found:
+        for record in found:
+            records.append(record | {"malignancy": record["malignancy"] if record["familiar"] else None})
             if as_json:
-                sys.stdout.write(json_line(record))
-                sys.stdout.flush()
+                print(json_line(record), end="", flush=True)
     if not as_json:
         columns = ["source", "status", "verdict", "malignancy", "anomalous", "tissue_mm2", "reason"]
-        out.print(
-            table(
-                columns,
-                (
-                    [(r | {"malignancy": r["malignancy"] if r["familiar"] else None})[c] for c in columns]
-                    for r in records
-                ),
-            )
-        )
+        out.print(table(columns, ([record[column] for column in columns] for record in records)))
     if any(record["status"] == "failed" for record in records):
         raise typer.Exit(1)
 
@@ -126,47 +106,3 @@ def route(
             ]
         )
     out.print(table(["file", "rule", "model", "priority", "destinations", "outcome"], rows))
-
-
-def _folders(inputs: "list[Input]", out_dir: Path | None) -> list[Path | None]:
-    stems = [entry.path.stem[:100] for entry in inputs]
-    counts = Counter(stems)
-    return [
-        out_dir and out_dir / (stem if counts[stem] == 1 else f"{stem}-{number}")
-        for number, stem in enumerate(stems, 1)
-    ]
-
-
-def _analyze_one(entry: "Input", folder: Path | None, model: "Model", mpp: float | None) -> dict[str, Any]:
-    from rich.progress import Progress
-
-    from pipeline.analysis import analyze
-    from worker.outputs import FILE_NAMES, RESULT_FIELDS, build_outputs, region_fields, result_fields
-
-    record: dict[str, Any] = {
-        "source": str(entry.path),
-        "status": "analyzed",
-        **dict.fromkeys(RESULT_FIELDS),
-        "regions": [],
-    }
-    try:
-        slide = entry.open(mpp)
-        with Progress(console=err, transient=True, disable=not (err.is_terminal and slide.is_whole_slide)) as bar:
-            task = bar.add_task("Analyzing", total=1)
-            findings = analyze(slide, model, lambda share: bar.update(task, completed=share))
-    except (NotAnalyzableError, UnreadableError) as error:
-        return record | {
-            "status": "skipped" if isinstance(error, NotAnalyzableError) else "failed",
-            "reason": str(error),
-        }
-    if folder:
-        outputs = build_outputs(findings, entry.scan)
-        folder.mkdir(exist_ok=True)
-        for name in FILE_NAMES:
-            # A file from an earlier run would pass for part of this one.
-            (folder / name).unlink(missing_ok=True)
-        for name, content in outputs.files.items():
-            (folder / name).write_bytes(content)
-        if outputs.undeliverable:
-            err.print(f"{entry.path}: {outputs.undeliverable}")
-    return record | result_fields(findings) | {"regions": region_fields(findings, entry.scan)}

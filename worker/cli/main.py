@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import os
+import signal
 import sys
 from typing import Annotated
 
@@ -41,7 +42,14 @@ def _options(
     configure_logging("histogate")
 
 
+def _interrupt(*_: object) -> None:
+    # A library that is interrupted while it loads may raise an error of its own instead.
+    sys.excepthook = lambda *_: None
+    raise KeyboardInterrupt
+
+
 def main() -> None:
+    signal.signal(signal.SIGINT, _interrupt)
     # Every file that we write may hold patient data.
     os.umask(0o077)
     # Collecting garbage among the imports, and again at exit, takes a fifth of a short command's time.

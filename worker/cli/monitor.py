@@ -93,8 +93,7 @@ def print_results(records: list[dict[str, Any]]) -> None:
     def row(record: dict[str, Any]) -> Iterable[object]:
         yield from (record["id"], record["patient_id"], record["accession"], record["verdict"] or record["status"])
         yield record["malignancy"] if record["familiar"] else None
-        yield {True: "yes", False: "no", None: None}[record["anomalous"]]
-        yield from (record["delivery"], record["reason"])
+        yield from (record["anomalous"], record["delivery"], record["reason"])
 
     columns = ["id", "patient", "accession", "finding", "malignancy", "anomalous", "delivery", "reason"]
     out.print(table(columns, map(row, records)) if records else "No results.")

@@ -60,6 +60,8 @@ def backfill(
     )
     counts = ", ".join(f"{count} {outcome}" for outcome, count in tally.items()) or "none"
     out.print(f"{len(studies)} studies match. Their series of {' or '.join(modalities)}: {counts}.")
+    if not studies and (since or until):
+        err.print("Studies that state no date are found only without --since and --until.")
     if search.doubts or tally["failed"]:
         raise HistogateError(" ".join(search.doubts) or "Some series were not retrieved. Run it again to retry them.")
 

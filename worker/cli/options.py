@@ -65,6 +65,8 @@ def table(columns: Iterable[str], rows: Iterable[Iterable[object]], title: str |
     from rich.table import Table
 
     def cell(value: object) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
         shown = "" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
         return "".join(letter if letter.isprintable() else " " for letter in shown)
 
