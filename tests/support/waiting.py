@@ -1,4 +1,5 @@
 import os
+import secrets
 import socket
 import time
 
@@ -17,8 +18,11 @@ _handed_out = set()
 
 def free_port():
     """Below the range that the system uses for outgoing connections, so that it stays free across a restart."""
+    # Each test process draws from ports of its own.
+    process = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports = range(20000 + process, 32000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
     while True:
-        port = 20000 + int.from_bytes(os.urandom(2)) % 12000
+        port = secrets.choice(ports)
         if port not in _handed_out and not is_listening(port):
             _handed_out.add(port)
             return port
