@@ -1,10 +1,11 @@
 """The command line, with real files and the usual mistakes."""
 
 import resource
-import signal
 import socket
 import subprocess
 import sys
+import threading
+from concurrent.futures import CancelledError
 from ctypes.util import find_library
 from pathlib import Path
 
@@ -14,14 +15,16 @@ import pydicom.data
 import pytest
 from PIL import Image
 
-from dicom_io.writer import Subject, write_slide
+from pipeline.analysis import analyze
 from pipeline.encoders.runtime import has_gpu
-from pipeline.synthetic import synthetic_field, synthetic_slide
+from pipeline.synthetic import synthetic_field
 from tests.support.reports import validator_errors
 from tests.support.servers import Orthanc, program
-from tests.support.service import HISTOGATE, histogate, invoke, json_lines
+from tests.support.service import histogate, invoke, json_lines
 from tests.support.slides import Level, difference, open_slide, pixels_of
-from tests.support.waiting import free_port
+from tests.support.waiting import eventually, free_port
+from worker.cli.analyzing import analyze_inputs
+from worker.inputs import find_inputs
 
 
 def analyzed(model_dir, *arguments):
@@ -167,17 +170,26 @@ def test_the_usual_mistakes_get_a_message_and_no_traceback(service, tmp_path, le
             assert (done.returncode, words in done.stderr) == (1, True), done.stderr
 
 
-@pytest.mark.slow
-def test_ctrl_c_does_not_wait_for_the_slide_in_hand(tmp_path, model_dir):
-    Image.fromarray(synthetic_field(0, lesion=False)).save(tmp_path / "a.png")
-    write_slide(synthetic_slide(0, lesion=False, width_px=9000, height_px=9000), Subject(), tmp_path / "b", (4,))
-    command = [HISTOGATE, "analyze", tmp_path / "a.png", tmp_path / "b", "--model", model_dir, "--json"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*command, "--out", tmp_path / "out"], **pipes) as process:
-        assert "a.png" in process.stdout.readline()
-        process.send_signal(signal.SIGINT)
-        assert (process.communicate(), process.returncode) == (("", ""), 130)
-    assert [folder.name for folder in (tmp_path / "out").iterdir()] == ["a"]
+def test_stopping_does_not_wait_for_the_slide_in_hand(monkeypatch, tmp_path, model, lesion_slide):
+    started, cancelled = threading.Event(), threading.Event()
+
+    def endless_for_slides(slide, model, progress):
+        if slide.is_whole_slide:
+            started.set()
+            try:
+                eventually(lambda: progress(0))
+            except CancelledError:
+                cancelled.set()
+                raise
+        return analyze(slide, model, progress)
+
+    monkeypatch.setattr("worker.cli.analyzing.analyze", endless_for_slides)
+    Image.fromarray(synthetic_field(0, lesion=False)).save(tmp_path / "first.png")
+    records = analyze_inputs(find_inputs([tmp_path / "first.png"]) + find_inputs(lesion_slide), model, None, None)
+    assert next(records)["status"] == "analyzed"
+    started.wait()
+    records.close()
+    assert cancelled.is_set()
 
 
 @pytest.mark.slow
