@@ -14,11 +14,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from pipeline.collage import EMPTY, Collage
 from pipeline.encoders.runtime import has_gpu, usable_cores
-from pipeline.image_files import open_image
-from pipeline.slide import PixelSize
-from pipeline.training.manifest import read_manifest
+from pipeline.slides.protocol import PixelSize
+from pipeline.slides.stills import open_image
+from pipeline.synthetic.collage import EMPTY, Collage
+from pipeline.training.data.manifest import read_manifest
 
 DATA = Path(os.environ.get("HISTOGATE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
 BACH_MPP, BACH_SHAPE = 0.84, (768, 1024)

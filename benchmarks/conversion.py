@@ -10,10 +10,11 @@ from benchmarks.common import line, print_hardware, run_measured
 from tests.support.servers import program
 from tests.support.service import HISTOGATE
 from tests.support.waiting import eventually, free_port
-from worker.inputs import open_one
+from worker.intake.files.inputs import open_one
 
 CONVERT = (
-    "import sys, pathlib; from dicom_io.writer import Subject; from worker.conversion import to_dicom; "
+    "import sys, pathlib; from dicom_io.writing.images import Subject; "
+    "from worker.intake.files.conversion import to_dicom; "
     "to_dicom(pathlib.Path(sys.argv[1]), Subject(), pathlib.Path(sys.argv[2]))"
 )
 

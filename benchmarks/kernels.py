@@ -8,14 +8,14 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC
 
 from benchmarks.common import DATA, bach_rows, best_s, compare
-from pipeline import hlac
 from pipeline.analysis import thread_pool
-from pipeline.card import HlacOptions
-from pipeline.encoders.pftas import pftas
-from pipeline.image_files import open_image
-from pipeline.pixels import resample
-from pipeline.scoring import sigmoid
-from pipeline.training.svm import Problem, Projection, Setting
+from pipeline.decision.scoring import sigmoid
+from pipeline.features import hlac
+from pipeline.features.pftas import pftas
+from pipeline.model.card import HlacOptions
+from pipeline.slides.pixels import resample
+from pipeline.slides.stills import open_image
+from pipeline.training.fitting.svm import Problem, Projection, Setting
 from tests.support.references import plain_hlac
 
 

@@ -11,9 +11,9 @@ from pydicom.filewriter import write_dataset
 
 from benchmarks.common import bach_rows, line, mosaic, print_hardware, run_measured, timed_s
 from dicom_io.product import encode
-from dicom_io.writer import PIXEL_DATA_START, TILE_PX, Subject, encode_jpeg, level_header, write_frames
-from pipeline.collage import Collage
-from pipeline.slide import Box, PixelSize
+from dicom_io.writing.images import PIXEL_DATA_START, TILE_PX, Subject, encode_jpeg, level_header, write_frames
+from pipeline.slides.protocol import Box, PixelSize
+from pipeline.synthetic.collage import Collage
 from tests.support.service import HISTOGATE
 from tests.support.slides import item, open_slide, position
 

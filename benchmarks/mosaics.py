@@ -11,15 +11,15 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import bach_rows, line, mosaic, print_hardware
-from dicom_io.writer import Subject, write_slide
+from dicom_io.writing.images import Subject, write_slide
 from pipeline.analysis import Model, analyze
-from pipeline.card import PRESETS, Description, Label
 from pipeline.encoders.runtime import Runtime
-from pipeline.training.manifest import Row
-from pipeline.training.thresholds import Rates
+from pipeline.model.card import PRESETS, Description, Label
+from pipeline.training.data.manifest import Row
+from pipeline.training.measuring.thresholds import Rates
 from pipeline.training.train import Training
 from pipeline.training.validate import Validator
-from worker.inputs import open_one
+from worker.intake.files.inputs import open_one
 
 TISSUE, AREA_MM2 = "breast", 10
 # BACH has too few patients for the default rates.

@@ -8,19 +8,19 @@ import numpy as np
 from sklearn.model_selection import train_test_split
 
 from benchmarks.common import DATA, bach_rows, line, print_hardware
-from pipeline import hlac
 from pipeline.analysis import thread_pool
-from pipeline.card import PRESETS, Description, HlacOptions
 from pipeline.encoders.runtime import Runtime
-from pipeline.fields import keep_relevant
-from pipeline.image_files import open_image
-from pipeline.training.fit import fit_model
-from pipeline.training.metrics import auc, measure
-from pipeline.training.novelty import subspace
+from pipeline.features import hlac
+from pipeline.features.fields import keep_relevant
+from pipeline.model.card import PRESETS, Description, HlacOptions
+from pipeline.slides.stills import open_image
+from pipeline.training.data.published import kather_tiles, read_rows
+from pipeline.training.fitting.fit import fit_model
+from pipeline.training.fitting.novelty import subspace
+from pipeline.training.fitting.relevance import filter_components, filter_tiles, fit_filter, tile_features
+from pipeline.training.fitting.svm import patient_folds
+from pipeline.training.measuring.metrics import auc, measure
 from pipeline.training.progress import silently
-from pipeline.training.published import kather_tiles, read_rows
-from pipeline.training.relevance import filter_components, filter_tiles, fit_filter, tile_features
-from pipeline.training.svm import patient_folds
 from pipeline.training.train import Training, try_example
 
 FILTERS = [f"F{number}" for number in range(1, 8)]

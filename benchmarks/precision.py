@@ -10,11 +10,11 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.common import bach_rows, line, print_hardware
 from pipeline.analysis import Model, analyze, thread_pool
-from pipeline.card import PRESETS, Description
 from pipeline.encoders.runtime import Runtime, has_gpu, usable_cores
-from pipeline.training.svm import patient_folds
+from pipeline.model.card import PRESETS, Description
+from pipeline.training.fitting.svm import patient_folds
 from pipeline.training.train import Training
-from worker.inputs import open_one
+from worker.intake.files.inputs import open_one
 
 MIN_UNCHANGED = 0.99
 

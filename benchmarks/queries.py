@@ -14,7 +14,7 @@ from sqlalchemy import text
 from benchmarks.common import best_s, line, print_hardware, timed_s
 from tests.support.servers import Postgres
 from tests.support.service import Service, histogate
-from worker.db.tables import now
+from worker.storage.tables import now
 
 YEARS = 3
 # Plain SQL that both databases run. Scores and attributes are spread by multiplying the row's number.

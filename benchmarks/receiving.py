@@ -8,10 +8,10 @@ import httpx
 import numpy as np
 
 from benchmarks.common import compare, line, peak_mb, timed_s
-from dicom_io.writer import Subject, encode_jpeg, level_header, wrap_still, write_frames
-from pipeline.collage import Collage
-from pipeline.pixels import StillImage
-from pipeline.slide import PixelSize
+from dicom_io.writing.images import Subject, encode_jpeg, level_header, wrap_still, write_frames
+from pipeline.slides.pixels import StillImage
+from pipeline.slides.protocol import PixelSize
+from pipeline.synthetic.collage import Collage
 from tests.support.servers import Orthanc, Server, program
 from tests.support.service import Service
 from tests.support.slides import save

@@ -8,8 +8,8 @@ import numpy as np
 
 from benchmarks.common import BACH_MPP, bach_rows, best_s, compare, line, run_measured, timed_s
 from benchmarks.receiving import storescu_s
-from dicom_io.writer import Subject, wrap_still
-from pipeline.image_files import open_image
+from dicom_io.writing.images import Subject, wrap_still
+from pipeline.slides.stills import open_image
 from tests.support.servers import Archive, Postgres, Redis
 from tests.support.service import HISTOGATE, Service, histogate
 from tests.support.slides import save

@@ -10,13 +10,13 @@ import numpy as np
 import tifffile
 
 from benchmarks.common import compare, line, run_measured, timed_s
-from dicom_io.frames import Frames
 from dicom_io.header import pixel_size
-from dicom_io.writer import TILE_PX
+from dicom_io.reading.frames import Frames
+from dicom_io.writing.images import TILE_PX
 from pipeline.analysis import Model, analyze
 from pipeline.encoders.runtime import Runtime, has_gpu, usable_cores
 from tests.support.service import HISTOGATE
-from worker.inputs import open_one
+from worker.intake.files.inputs import open_one
 
 # A card needs more tissue for its start not to dominate.
 TINY_MM2, SHARED_MM2, LARGE_MM2 = (10, 100, 225) if has_gpu() else (1, 8, 225)

@@ -14,7 +14,7 @@ import psutil
 from benchmarks.common import line, print_hardware
 from benchmarks.soak_checks import find_flaws
 from benchmarks.soak_stories import Lab, write_stories
-from pipeline.synthetic import TISSUE
+from pipeline.synthetic.drawing import TISSUE
 from tests.support.servers import Archive, Postgres, Redis
 from tests.support.service import Service
 from worker.cli.demo import train_synthetic_model

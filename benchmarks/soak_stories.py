@@ -10,14 +10,14 @@ from pathlib import Path
 import pydicom
 from pydicom import uid
 
-from dicom_io.writer import Subject, wrap_still
+from dicom_io.writing.images import Subject, wrap_still
 from pipeline.errors import HistogateError
-from pipeline.pixels import StillImage
-from pipeline.slide import PixelSize
-from pipeline.synthetic import synthetic_field, synthetic_slide
+from pipeline.slides.pixels import StillImage
+from pipeline.slides.protocol import PixelSize
+from pipeline.synthetic.drawing import synthetic_field, synthetic_slide
 from tests.support.service import json_lines
 from tests.support.slides import SMALL, Level, save
-from worker.db.tables import ACTIVE, FINAL
+from worker.storage.states import ACTIVE, FINAL
 
 # Of so many patients, one has a slide, one a rescan, one a correction, and one is erased.
 ROUND = 20

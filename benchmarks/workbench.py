@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.common import DATA, bach_rows, mosaic
-from dicom_io.writer import Subject, write_slide
-from pipeline.training.manifest import read_manifest
+from dicom_io.writing.images import Subject, write_slide
+from pipeline.training.data.manifest import read_manifest
 from tests.support.service import histogate
 
 PAPER_MPP = 0.65

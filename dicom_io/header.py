@@ -13,7 +13,7 @@ from pydicom.misc import is_dicom
 from pydicom.multival import MultiValue
 
 from pipeline.errors import UnreadableError
-from pipeline.slide import PixelSize
+from pipeline.slides.protocol import PixelSize
 from pipeline.slides.reasons import CUT_SHORT
 
 __all__ = ["is_dicom"]

@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from worker.db.tables import metadata
+from worker.storage.tables import metadata
 
 context.configure(connection=context.config.attributes["connection"], target_metadata=metadata)
 context.run_migrations()

@@ -12,22 +12,22 @@ import cv2
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from pipeline.bundle import ARRAYS_FILE, load_bundle
-from pipeline.card import PREPROCESSING_VERSION, STARTER, FeatureSource
 from pipeline.decision.assessment import assess
 from pipeline.decision.mandate import Mandate, mandate_for_slide, mandate_for_still
+from pipeline.decision.regions import find_regions
+from pipeline.decision.scoring import FieldScore, score_field, sigmoid
 from pipeline.decision.verdict import judge
-from pipeline.encoders.choice import encoder_identity, open_encoder
+from pipeline.decision.windows import scan_windows
 from pipeline.encoders.runtime import Runtime
-from pipeline.fields import MASK_DOWNSAMPLE, Extractor, Stopwatch, in_order
+from pipeline.features.encoder_choice import encoder_identity, open_encoder
+from pipeline.features.fields import MASK_DOWNSAMPLE, Extractor, Stopwatch, in_order
 from pipeline.findings import Assessment, Findings, HeatMap, ScoredField
-from pipeline.layout import Cell, Grid
-from pipeline.regions import find_regions
-from pipeline.scale import scale_problem
-from pipeline.scoring import FieldScore, score_field, sigmoid
-from pipeline.slide import Slide
-from pipeline.survey import Survey, overview, survey
-from pipeline.windows import scan_windows
+from pipeline.model.bundle import ARRAYS_FILE, load_bundle
+from pipeline.model.card import PREPROCESSING_VERSION, STARTER, FeatureSource
+from pipeline.slides.protocol import Slide
+from pipeline.slides.scale import scale_problem
+from pipeline.tissue.grid import Cell, Grid
+from pipeline.tissue.survey import Survey, overview, survey
 
 Progress = Callable[[float], None]
 

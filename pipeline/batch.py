@@ -6,9 +6,9 @@ from concurrent.futures import CancelledError
 from contextlib import nullcontext
 
 from pipeline.analysis import Model, Progress, analyze, thread_pool
-from pipeline.fields import Done, Item, in_order
+from pipeline.features.fields import Done, Item, in_order
 from pipeline.findings import Findings
-from pipeline.slide import Slide
+from pipeline.slides.protocol import Slide
 
 
 class Batch:

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from pipeline.arrays import Floats, Mask, Pixels
-from pipeline.slide import Box
+from pipeline.slides.protocol import Box
 
 DISCLAIMER = "For research use only. Not a medical device. Not verified by a pathologist."
 

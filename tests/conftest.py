@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from dicom_io.writer import Subject, write_slide
+from dicom_io.writing.images import Subject, write_slide
 from pipeline.analysis import Model
 from pipeline.encoders.backbones import backbone_graph
 from pipeline.encoders.runtime import Runtime
 from pipeline.errors import ModelError
-from pipeline.synthetic import TISSUE, synthetic_slide
+from pipeline.synthetic.drawing import TISSUE, synthetic_slide
 from tests.support.servers import Archive, Postgres, Redis
 from tests.support.service import Service
 from worker.cli.demo import train_synthetic_model

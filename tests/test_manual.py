@@ -11,7 +11,7 @@ from sqlalchemy import text
 from worker.cli.main import app
 from worker.config.sections import Destination, Match, Rule
 from worker.config.settings import Settings, load_settings
-from worker.db.queries import RECORD_FIELDS
+from worker.results.queries import RECORD_FIELDS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

@@ -7,7 +7,7 @@ from pydicom import uid
 from pydicom.filereader import read_file_meta_info
 
 from dicom_io.header import read_header, text
-from dicom_io.incoming import Incoming, Transfer
+from dicom_io.network.incoming import Incoming, Transfer
 from pipeline.errors import UnreadableError
 
 

@@ -6,9 +6,9 @@ from enum import Enum, auto
 import numpy as np
 from pydicom import Dataset
 
-from dicom_io.frames import MAX_FRAMES, Frames
 from dicom_io.header import Instance, brightfield_path_index, count, item, numbers, text, values
-from dicom_io.positions import ABSENT, Positions
+from dicom_io.reading.frames import MAX_FRAMES, Frames
+from dicom_io.reading.positions import ABSENT, Positions
 from pipeline.arrays import Integers, Mask
 
 

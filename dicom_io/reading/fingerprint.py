@@ -8,9 +8,9 @@ from functools import lru_cache
 import numpy as np
 from pydicom import Dataset
 
-from dicom_io.frames import Frames
 from dicom_io.header import Instance, count, item, numbers, parse_header, text, values
 from dicom_io.reading.coverage import frame_positions
+from dicom_io.reading.frames import Frames
 from dicom_io.reading.stamps import stamp_in
 from pipeline.errors import HistogateError
 

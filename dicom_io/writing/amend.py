@@ -8,7 +8,7 @@ from pydicom import uid
 from dicom_io import specimen
 from dicom_io.header import IMAGE_CLASSES, parse_header, text
 from dicom_io.product import UTF_8, encode
-from dicom_io.writer import Subject
+from dicom_io.writing.images import Subject
 from dicom_io.writing.specimen import describe_specimen
 from pipeline.errors import UnreadableError
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import imagecodecs
 import numpy as np
 
-from dicom_io.writer import JPEG_QUALITY, encode_jpeg
+from dicom_io.writing.images import JPEG_QUALITY, encode_jpeg
 from pipeline.errors import UnreadableError
-from pipeline.slide import GLASS, Box, Condition
 from pipeline.slides.levels import LevelReader, TileCache
-from pipeline.slides.pyramid import GridLevel, StoredJpeg
+from pipeline.slides.protocol import GLASS, Box, Condition
 from pipeline.slides.reasons import CORRUPT_TILE
+from pipeline.slides.vendors.pyramid import GridLevel, StoredJpeg
 
 ENCODED_TILE_PX = 512
 MAX_KEPT_TILE_PX = 1024

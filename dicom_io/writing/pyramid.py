@@ -6,14 +6,14 @@ from pathlib import Path
 
 from pydicom import Dataset
 
-from dicom_io.codecs import FrameDecoder
-from dicom_io.frames import Frames
 from dicom_io.product import encode
-from dicom_io.writer import Stamp, Subject, level_header, record_notes, write_frames
+from dicom_io.reading.codecs import FrameDecoder
+from dicom_io.reading.frames import Frames
 from dicom_io.writing.frames import REDUCTION, LevelFrames, frame_size_px, frames_of, reduced_frames
+from dicom_io.writing.images import Stamp, Subject, level_header, record_notes, write_frames
 from pipeline.arrays import Pixels
 from pipeline.errors import UnreadableError
-from pipeline.slides.pyramid import GridLevel, TiledSlide
+from pipeline.slides.vendors.pyramid import GridLevel, TiledSlide
 
 # Viewers want a level of which the whole fits a screen.
 TOP_LEVEL_PX = 1024

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import NormalDist
 
-from pipeline.card import Card
+from pipeline.decision.scoring import BLURRED, DARK, IRRELEVANT, FieldScore, clusters, damped, sigmoid
 from pipeline.errors import ComputationError
 from pipeline.findings import Assessment
-from pipeline.scoring import BLURRED, DARK, IRRELEVANT, FieldScore, clusters, damped, sigmoid
+from pipeline.model.card import Card
 
 
 def assess(scores: Sequence[FieldScore], card: Card, missing: str | None = None) -> Assessment:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from pipeline.card import PREPROCESSING_VERSION, Card, FeatureSource, Thresholds, Validation
 from pipeline.findings import TrackRecord
-from pipeline.heads import Svm
-from pipeline.names import is_tissue
+from pipeline.model.card import PREPROCESSING_VERSION, Card, FeatureSource, Thresholds, Validation
+from pipeline.model.heads import Svm
+from pipeline.model.names import is_tissue
 
 EVEN_ODDS = 0.5
 NOT_VALIDATED = (

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pipeline.card import VerdictRule
 from pipeline.decision.mandate import Mandate
 from pipeline.findings import Assessment, Judgment, Verdict
+from pipeline.model.card import VerdictRule
 
 
 def judge(found: Assessment, mandate: Mandate, rule: VerdictRule) -> Judgment:

@@ -14,7 +14,7 @@ from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_stati
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from pipeline.arrays import Pixels
-from pipeline.card import SHIPPED
+from pipeline.model.card import SHIPPED
 
 # The range of each of Inception's activations on real tissue.
 INCEPTION_RANGES = SHIPPED / "inception-ranges.json"

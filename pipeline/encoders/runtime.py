@@ -13,9 +13,9 @@ import numpy as np
 import onnxruntime
 
 from pipeline.arrays import Floats, Pixels
-from pipeline.card import CustomInput, Precision
 from pipeline.errors import ModelError
-from pipeline.pixels import resample
+from pipeline.model.card import CustomInput, Precision
+from pipeline.slides.pixels import resample
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pipeline.errors import UnreadableError
-from pipeline.image_files import SUFFIXES, open_image
-from pipeline.pixels import StillImage
-from pipeline.slides.pyramid import TiledSlide
+from pipeline.slides.pixels import StillImage
+from pipeline.slides.stills import SUFFIXES, open_image
+from pipeline.slides.vendors.pyramid import TiledSlide
 
 SLIDE_SUFFIXES = {".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".btf", ".tf2", ".tf8", ".ptif", ".qptiff"}
 UNSUPPORTED = {
@@ -63,7 +63,7 @@ def refuse_unfinished(path: Path) -> None:
     """For callers that cannot wait to see whether a file changes. The other formats' readers notice by themselves."""
     with _readable(), path.open("rb") as file:
         if path.suffix.lower() not in UNSUPPORTED and file.read(4) in TIFF_SIGNATURES:
-            from pipeline.slides.unfinished import refuse_unfinished_tiff
+            from pipeline.slides.vendors.unfinished import refuse_unfinished_tiff
 
             refuse_unfinished_tiff(path)
 
@@ -93,7 +93,7 @@ def _open_by_content(path: Path, mpp: float | None) -> StillImage | TiledSlide:
     with path.open("rb") as file:
         start = file.read(8)
     if path.suffix.lower() == ".mrxs":
-        from pipeline.slides.mrxs import open_mrxs
+        from pipeline.slides.vendors.mrxs import open_mrxs
 
         return open_mrxs(path, mpp)
     if start.startswith(STILL_SIGNATURES):
@@ -102,6 +102,6 @@ def _open_by_content(path: Path, mpp: float | None) -> StillImage | TiledSlide:
         raise UnreadableError("The file is empty or cut short. It may still be being written; otherwise copy it again.")
     if not start.startswith(TIFF_SIGNATURES):
         raise UnreadableError("The file is not a readable PNG, JPEG, TIFF or slide file, whatever its name says.")
-    from pipeline.slides.tiff_formats import open_tiff
+    from pipeline.slides.vendors.tiff_formats import open_tiff
 
     return open_tiff(path, mpp)

@@ -11,8 +11,8 @@ import numpy as np
 
 from pipeline.arrays import Integers, Pixels
 from pipeline.errors import UnreadableError
-from pipeline.pixels import paste, resample
-from pipeline.slide import GLASS, Box, Condition, Reading
+from pipeline.slides.pixels import paste, resample
+from pipeline.slides.protocol import GLASS, Box, Condition, Reading
 
 MAX_SIDE_PX = 2_000_000
 CACHE_BYTES = 192 * 2**20

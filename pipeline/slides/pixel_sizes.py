@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pipeline.slide import PixelSize
+from pipeline.slides.protocol import PixelSize
 
 UM_PER_INCH = 25_400
 # Cameras and editors write 72 to 2,400 dots per inch whatever the objective, which is 10.6 µm or more.

@@ -1,6 +1,6 @@
 """Why a file is refused, where several formats share the cause."""
 
-from pipeline.slide import MAX_FRAME_PIXELS
+from pipeline.slides.protocol import MAX_FRAME_PIXELS
 
 CUT_SHORT = "The file is cut short. It may still be being written; otherwise copy it again."
 CORRUPT_TILE = "A tile cannot be decoded."

@@ -5,27 +5,27 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pipeline.analysis import thread_pool
-from pipeline.bundle import save_bundle
-from pipeline.card import Card, Description, Label, Recipe
 from pipeline.decision.assessment import assess
 from pipeline.decision.mandate import mandate_for_still
+from pipeline.decision.scoring import score_field
 from pipeline.decision.verdict import judge
-from pipeline.encoders.choice import open_encoder
+from pipeline.decision.windows import scan_windows
 from pipeline.encoders.runtime import Runtime
 from pipeline.errors import TrainingError
-from pipeline.fields import Extractor
-from pipeline.heads import Heads, Svm
-from pipeline.scoring import score_field
-from pipeline.training.cache import file_digest
-from pipeline.training.examples import Example, Opener, fit_scale, inspect_rows, measure_rows
-from pipeline.training.fit import RULE, fit_model
-from pipeline.training.manifest import Row, raise_problems
-from pipeline.training.metrics import Trial, measure
-from pipeline.training.patients import digest_patients
+from pipeline.features.encoder_choice import open_encoder
+from pipeline.features.fields import Extractor
+from pipeline.model.bundle import save_bundle
+from pipeline.model.card import Card, Description, Label, Recipe
+from pipeline.model.heads import Heads, Svm
+from pipeline.training.data.cache import file_digest
+from pipeline.training.data.examples import Example, Opener, fit_scale, inspect_rows, measure_rows
+from pipeline.training.data.manifest import Row, raise_problems
+from pipeline.training.data.patients import digest_patients
+from pipeline.training.fitting.fit import RULE, fit_model
+from pipeline.training.fitting.relevance import relevance_filter
+from pipeline.training.fitting.svm import patient_folds
+from pipeline.training.measuring.metrics import Trial, measure
 from pipeline.training.progress import Track, silently
-from pipeline.training.relevance import relevance_filter
-from pipeline.training.svm import patient_folds
-from pipeline.windows import scan_windows
 
 # With fewer, a fold inside a fold would lack the class.
 MIN_PATIENTS = 4

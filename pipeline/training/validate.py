@@ -8,19 +8,19 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.analysis import Model
-from pipeline.bundle import VALIDATION_PAGE, Bundle, load_bundle, save_with_card
-from pipeline.card import CARD_FILE, Label, Thresholds
 from pipeline.decision.mandate import model_refusal
 from pipeline.errors import HistogateError, TrainingError
-from pipeline.training.cache import file_digest
-from pipeline.training.evaluation import evaluate_rows
-from pipeline.training.examples import Opener
-from pipeline.training.manifest import Row, without_repeats
-from pipeline.training.outcome import DEFAULT_PREVALENCE, Outcome, ThresholdTest
-from pipeline.training.page import validation_page
-from pipeline.training.patients import refuse_training_patients
+from pipeline.model.bundle import VALIDATION_PAGE, Bundle, load_bundle, save_with_card
+from pipeline.model.card import CARD_FILE, Label, Thresholds
+from pipeline.training.data.cache import file_digest
+from pipeline.training.data.examples import Opener
+from pipeline.training.data.manifest import Row, without_repeats
+from pipeline.training.data.patients import refuse_training_patients
+from pipeline.training.measuring.evaluation import evaluate_rows
+from pipeline.training.measuring.outcome import DEFAULT_PREVALENCE, Outcome, ThresholdTest
+from pipeline.training.measuring.page import validation_page
+from pipeline.training.measuring.thresholds import Rates
 from pipeline.training.progress import Track, silently
-from pipeline.training.thresholds import Rates
 
 
 @dataclass(frozen=True)

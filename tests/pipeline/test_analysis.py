@@ -8,9 +8,9 @@ import pytest
 
 from pipeline.analysis import analyze
 from pipeline.errors import ComputationError, UnreadableError
-from pipeline.pixels import StillImage
-from pipeline.slide import Box, PixelSize
-from pipeline.synthetic import CELL_PX, TISSUE, synthetic_field, synthetic_slide
+from pipeline.slides.pixels import StillImage
+from pipeline.slides.protocol import Box, PixelSize
+from pipeline.synthetic.drawing import CELL_PX, TISSUE, synthetic_field, synthetic_slide
 from tests.support.slides import Level, open_slide
 
 NORMAL, ONE_UM = synthetic_field(0, lesion=False), PixelSize(1, 1)

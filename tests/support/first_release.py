@@ -9,18 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
-from dicom_io.writer import Subject, wrap_still
-from pipeline.pixels import StillImage
-from pipeline.slide import PixelSize
-from pipeline.synthetic import synthetic_field, synthetic_slide
+from dicom_io.writing.images import Subject, wrap_still
+from pipeline.slides.pixels import StillImage
+from pipeline.slides.protocol import PixelSize
+from pipeline.synthetic.drawing import synthetic_field, synthetic_slide
 from tests.support.servers import Archive
 from tests.support.service import Service
 from tests.support.slides import Level, save, still
-from worker.actions import act
 from worker.cli.demo import train_synthetic_model
-from worker.db.tables import REVISION
-from worker.labels import set_label
-from worker.retention import purge
+from worker.operating.actions import act
+from worker.review.labels import set_label
+from worker.storage.tables import REVISION
+from worker.upkeep.retention import purge
 
 
 def fill(site, files):

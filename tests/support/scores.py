@@ -1,12 +1,12 @@
 """Cards and fields' scores, made up so that the decision can be tested without pixels."""
 
-from pipeline.bundle import load_bundle
-from pipeline.card import PREPROCESSING_VERSION, FeatureSource, Thresholds, Validation, read_card
 from pipeline.decision.assessment import assess
 from pipeline.decision.mandate import mandate_for_slide
+from pipeline.decision.scoring import FieldScore
 from pipeline.decision.verdict import judge
 from pipeline.findings import TrackRecord
-from pipeline.scoring import FieldScore
+from pipeline.model.bundle import load_bundle
+from pipeline.model.card import PREPROCESSING_VERSION, FeatureSource, Thresholds, Validation, read_card
 
 STARTER, CLASSIFIER = read_card(None), load_bundle(None).heads.classifier
 LIMITS = {"benign_below": 0.2, "malignant_from": 0.8, "full_weight": 7.2}

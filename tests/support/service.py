@@ -13,19 +13,19 @@ import psutil
 from sqlalchemy import select, update
 from typer.testing import CliRunner
 
-from dicom_io.peers import Peer
-from dicom_io.sender import Client
+from dicom_io.network.dimse.sender import Client
+from dicom_io.network.peers import Peer
 from tests.support.waiting import eventually, free_port
+from worker.analysis.task import Analyst
 from worker.cli.main import app
 from worker.config.settings import load_settings
-from worker.db import tables
-from worker.db.filters import Filters
-from worker.db.queries import find_all
-from worker.intake import Intake
-from worker.queue.analyst import Analyst
-from worker.queue.courier import Courier
-from worker.settling import settle_all
-from worker.site import Site
+from worker.context import Site
+from worker.delivery.task import Courier
+from worker.intake.completion import settle_all
+from worker.intake.receive import Intake
+from worker.results.filters import Filters
+from worker.results.queries import find_all
+from worker.storage import tables
 
 HISTOGATE = Path(sys.executable).with_name("histogate")
 QUICK = {"retry_delay_s": 0.2, "lease_s": 6, "quiet_period_s": 3, "min_free_gb": 0.01}

@@ -9,8 +9,8 @@ import numpy as np
 import tifffile
 from PIL import Image, ImageCms
 
-from pipeline.slide import Box
-from pipeline.synthetic import synthetic_slide
+from pipeline.slides.protocol import Box
+from pipeline.synthetic.drawing import synthetic_slide
 
 MPP, TILE_PX = 0.5, 256
 # Whole tiles, as NDPI, BIF and MRXS have them. The other formats are also written from a crop.

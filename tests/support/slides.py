@@ -11,11 +11,11 @@ from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate, encapsulate_extended
 from pydicom.pixels.encoders import RLELosslessEncoder
 
-from dicom_io.writer import TILE_PX, Subject, encode_jpeg, level_header, level_tiles, wrap_still
-from pipeline.pixels import StillImage
-from pipeline.slide import Box, PixelSize
-from pipeline.synthetic import synthetic_field, synthetic_slide
-from worker.inputs import find_inputs
+from dicom_io.writing.images import TILE_PX, Subject, encode_jpeg, level_header, level_tiles, wrap_still
+from pipeline.slides.pixels import StillImage
+from pipeline.slides.protocol import Box, PixelSize
+from pipeline.synthetic.drawing import synthetic_field, synthetic_slide
+from worker.intake.files.inputs import find_inputs
 
 SUBJECT = Subject("P-1", "Synthetic^One", "ACC-1", "GLASS-1")
 # Small, with its tissue away from the origin, and a size that is no multiple of a tile.

@@ -7,8 +7,8 @@ import re
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from dicom_io.writer import Subject
-from pipeline.card import read_card
+from dicom_io.writing.images import Subject
+from pipeline.model.card import read_card
 from tests.support.servers import program
 from tests.support.slides import still
 

@@ -14,7 +14,7 @@ from tests.support.servers import program
 from tests.support.service import HISTOGATE
 from tests.support.slides import still
 from worker.config.settings import load_settings
-from worker.parts import check_exposure
+from worker.processes.components import check_exposure
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"

@@ -9,8 +9,8 @@ import httpx
 import pytest
 import redis as redis_client
 
-from dicom_io.writer import Subject, write_slide
-from pipeline.synthetic import synthetic_slide
+from dicom_io.writing.images import Subject, write_slide
+from pipeline.synthetic.drawing import synthetic_slide
 from tests.support.reports import evidence_of
 from tests.support.servers import Archive, Orthanc
 from tests.support.slides import still

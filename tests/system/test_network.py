@@ -8,13 +8,13 @@ import httpx
 import pytest
 from pydicom import uid
 
-from dicom_io.network.sign_in import bearer
-from dicom_io.sender import PeerError, RefusedError
-from dicom_io.web_client import WebClient
-from dicom_io.writer import Subject, wrap_still
-from pipeline.pixels import StillImage
-from pipeline.slide import PixelSize
-from pipeline.synthetic import synthetic_field
+from dicom_io.network.errors import PeerError, RefusedError
+from dicom_io.network.web.client import WebClient
+from dicom_io.network.web.sign_in import bearer
+from dicom_io.writing.images import Subject, wrap_still
+from pipeline.slides.pixels import StillImage
+from pipeline.slides.protocol import PixelSize
+from pipeline.synthetic.drawing import synthetic_field
 from tests.support.certificates import issue_certificates
 from tests.support.reports import evidence_of, verdict_of
 from tests.support.servers import Endpoint, Orthanc

@@ -17,11 +17,11 @@ from sqlalchemy import select, text
 from pipeline.errors import HistogateError
 from tests.support.servers import program
 from tests.support.service import invoke
-from worker.backup import back_up
 from worker.config.settings import load_settings
-from worker.db.database import Database, database_url
-from worker.db.tables import metadata
-from worker.site import Site
+from worker.context import Site
+from worker.storage.database import Database, database_url
+from worker.storage.tables import metadata
+from worker.upkeep.backup import back_up
 
 pytestmark = pytest.mark.slow
 

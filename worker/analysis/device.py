@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pipeline.analysis import Model, analyze
-from pipeline.pixels import StillImage
-from pipeline.slide import PixelSize
-from pipeline.synthetic import synthetic_field
+from pipeline.slides.pixels import StillImage
+from pipeline.slides.protocol import PixelSize
+from pipeline.synthetic.drawing import synthetic_field
 from worker.analysis.errors import DeviceError
-from worker.models import Models
+from worker.analysis.model_cache import Models
 
 DEVICE_FAILED = "The device stopped working, so the analysis process was restarted."
 

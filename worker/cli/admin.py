@@ -22,7 +22,7 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR")]
 @app.command()
 def doctor(config: Config = None, data_dir: DataDir = None) -> None:
     """Check settings, disk, database, broker, GPU, models, watched folders and destinations."""
-    from worker.doctor import examine
+    from worker.processes.doctor import examine
 
     failures = 0
     for check in examine(settings_from(config, data_dir=data_dir)):
@@ -45,7 +45,7 @@ def erase(
     data_dir: DataDir = None,
 ) -> None:
     """Delete a patient's images, results, pictures and labels. Archives, backups and watched folders keep theirs."""
-    from worker import erasure
+    from worker.upkeep import erasure
 
     if (patient_id, accession, slide) == (None, None, None):
         raise typer.BadParameter("give a patient ID, --accession or --slide")
@@ -76,8 +76,8 @@ def erase(
 @db.command()
 def upgrade(config: Config = None, data_dir: DataDir = None) -> None:
     """Create the tables, or bring them to this release's revision."""
-    from worker.db.database import Database, database_url
-    from worker.spool import data_folder
+    from worker.storage.database import Database, database_url
+    from worker.storage.spool import data_folder
 
     settings = settings_from(config, data_dir=data_dir)
     data_folder(settings)
@@ -93,9 +93,9 @@ def current(config: Config = None, data_dir: DataDir = None) -> None:
 @db.command()
 def backup(folder: Folder, config: Config = None, data_dir: DataDir = None) -> None:
     """Copy the database and the spool to a new folder. The service may keep running."""
-    from worker.backup import back_up
-    from worker.db.database import Database, database_url
-    from worker.site import Site
+    from worker.context import Site
+    from worker.storage.database import Database, database_url
+    from worker.upkeep.backup import back_up
 
     # The revision is not checked, because an older database is backed up before its upgrade.
     settings = settings_from(config, data_dir=data_dir)
@@ -106,8 +106,8 @@ def backup(folder: Folder, config: Config = None, data_dir: DataDir = None) -> N
 @db.command()
 def restore(folder: Folder, config: Config = None, data_dir: DataDir = None) -> None:
     """Fill an empty database from a backup, or from an old data folder when moving to PostgreSQL."""
-    from worker import backup
-    from worker.site import Site
+    from worker.context import Site
+    from worker.upkeep import backup
 
     is_outlived = backup.restore(folder, Site.create(settings_from(config, data_dir=data_dir)))
     err.print("Restored.")
@@ -128,7 +128,7 @@ def issue(
     data_dir: DataDir = None,
 ) -> None:
     """Print a new token. It is not shown again."""
-    from worker.tokens import Role, User, issue_token
+    from worker.auth.tokens import Role, User, issue_token
 
     print(issue_token(open_site(config, data_dir).database, User(name, Role(role)), actor()))
 
@@ -136,7 +136,7 @@ def issue(
 @token.command()
 def revoke(name: str, config: Config = None, data_dir: DataDir = None) -> None:
     """End a token and its sessions."""
-    from worker.tokens import revoke_token
+    from worker.auth.tokens import revoke_token
 
     revoke_token(open_site(config, data_dir).database, name, actor())
 
@@ -144,7 +144,7 @@ def revoke(name: str, config: Config = None, data_dir: DataDir = None) -> None:
 @token.command("list")
 def list_(config: Config = None, data_dir: DataDir = None) -> None:
     """List the tokens' names and roles."""
-    from worker.tokens import list_tokens
+    from worker.auth.tokens import list_tokens
 
     with open_site(config, data_dir).database.read() as connection:
         out.print(table(["name", "role", "issued"], list_tokens(connection)))
@@ -153,7 +153,7 @@ def list_(config: Config = None, data_dir: DataDir = None) -> None:
 @labels.command()
 def export(folder: Folder, config: Config = None, data_dir: DataDir = None) -> None:
     """Write the labeled fields and a manifest for `histogate train`."""
-    from worker.labels import export_labels
+    from worker.review.labels import export_labels
 
     count = export_labels(open_site(config, data_dir).database, folder, actor())
     err.print(f"Exported {count} fields. Next: histogate train {folder / 'manifest.csv'} --out MODEL")

@@ -9,18 +9,18 @@ from pathlib import Path
 
 from pydicom import uid
 
-from dicom_io.incoming import Incoming
-from dicom_io.listener import Listener
-from dicom_io.peers import Peer
-from dicom_io.sender import Client
-from dicom_io.writer import Subject, write_slide
+from dicom_io.network.dimse.listener import Listener
+from dicom_io.network.dimse.sender import Client
+from dicom_io.network.incoming import Incoming
+from dicom_io.network.peers import Peer
+from dicom_io.writing.images import Subject, write_slide
 from pipeline.analysis import Model
-from pipeline.card import PRESETS, Description, model_folder
 from pipeline.encoders.runtime import Runtime
 from pipeline.errors import HistogateError
-from pipeline.synthetic import TISSUE, synthetic_slide, write_training_set, write_validation_set
-from pipeline.training.manifest import read_manifest
-from pipeline.training.thresholds import Rates
+from pipeline.model.card import PRESETS, Description, model_folder
+from pipeline.synthetic.drawing import TISSUE, synthetic_slide, write_training_set, write_validation_set
+from pipeline.training.data.manifest import read_manifest
+from pipeline.training.measuring.thresholds import Rates
 from pipeline.training.train import Training
 from pipeline.training.validate import Validator
 from worker.cli.monitor import print_results
@@ -28,15 +28,15 @@ from worker.cli.options import err, out, settings_from, track
 from worker.cli.sending import send_paths
 from worker.cli.service import announce_console
 from worker.config.settings import Settings
-from worker.db.filters import Filters
-from worker.db.overview import queue_state
-from worker.db.queries import find_all
-from worker.db.tables import Status
-from worker.inputs import open_one
-from worker.parts import CONSOLE, LISTENER
-from worker.site import Site
-from worker.spool import private_folder
-from worker.supervisor import Supervisor, stop_on_sigterm, worker_parts
+from worker.context import Site
+from worker.intake.files.inputs import open_one
+from worker.operating.overview import queue_state
+from worker.processes.components import CONSOLE, LISTENER
+from worker.processes.supervisor import Supervisor, stop_on_sigterm, worker_parts
+from worker.results.filters import Filters
+from worker.results.queries import find_all
+from worker.storage.spool import private_folder
+from worker.storage.states import Status
 
 SYNTHETIC = (
     "These slides are synthetic drawings, and the model was trained on such drawings. It knows nothing of real tissue."

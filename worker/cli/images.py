@@ -28,10 +28,10 @@ def analyze(
 ) -> None:
     """Analyze files and folders without the service. Exits with 1 if any of them failed."""
     from pipeline.analysis import Model
-    from worker.cli.analyzing import analyze_inputs
-    from worker.formats import json_line
-    from worker.inputs import find_inputs
-    from worker.models import runtime_of
+    from worker.analysis.model_cache import runtime_of
+    from worker.intake.files.inputs import find_inputs
+    from worker.local.analyzing import analyze_inputs
+    from worker.results.formats import json_line
 
     settings, records = settings_from(config, model=model, device=device, tissue=tissue), []
     inputs, loaded = find_inputs(paths), Model(settings.model, runtime_of(settings))
@@ -52,9 +52,9 @@ def route(
     paths: Paths, sender: Annotated[str, typer.Option(help="The AE title to assume.")] = "", config: Config = None
 ) -> None:
     """Show which rule each DICOM file would meet, and what would become of it."""
-    from pipeline.card import read_card
-    from worker import routing
-    from worker.inputs import find_inputs
+    from pipeline.model.card import read_card
+    from worker.config import routing
+    from worker.intake.files.inputs import find_inputs
 
     settings, rows = settings_from(config), []
     for entry in find_inputs(paths):

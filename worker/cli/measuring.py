@@ -13,8 +13,8 @@ from worker.cli.models import Fold, Magnification, Manifest, manifest_rows, prep
 from worker.cli.options import AsJson, Config, Device, ModelDir, Mpp, Tissue, err, out, settings_from, table, track
 
 if TYPE_CHECKING:
-    from pipeline.training.manifest import Row
-    from pipeline.training.outcome import Outcome
+    from pipeline.training.data.manifest import Row
+    from pipeline.training.measuring.outcome import Outcome
 
 app = typer.Typer()
 
@@ -54,11 +54,11 @@ def validate(
 ) -> None:
     """Set a model's slide thresholds from whole slides with known diagnoses. Exits with 1 if any was left out."""
     from pipeline.analysis import Model
-    from pipeline.bundle import VALIDATION_PAGE
-    from pipeline.training.thresholds import Rates
+    from pipeline.model.bundle import VALIDATION_PAGE
+    from pipeline.training.measuring.thresholds import Rates
     from pipeline.training.validate import Validator
-    from worker.labeled_slides import open_if_suited
-    from worker.models import runtime_of
+    from worker.analysis.model_cache import runtime_of
+    from worker.local.labeled_slides import open_if_suited
 
     settings = settings_from(config, model=model, device=device, tissue=tissue)
     rows, loaded = manifest_rows(manifest, mpp, None, None, "test"), Model(settings.model, runtime_of(settings))
@@ -91,10 +91,10 @@ def evaluate(
 ) -> None:
     """Measure a model on labeled images, and write a page of charts. Exits with 1 if any was left out."""
     from pipeline.analysis import Model
-    from pipeline.training.evaluation import evaluate_rows
-    from pipeline.training.page import evaluation_page
-    from worker.labeled_slides import open_if_suited, tissue_of
-    from worker.models import runtime_of
+    from pipeline.training.measuring.evaluation import evaluate_rows
+    from pipeline.training.measuring.page import evaluation_page
+    from worker.analysis.model_cache import runtime_of
+    from worker.local.labeled_slides import open_if_suited, tissue_of
 
     settings = settings_from(config, model=model, device=device, tissue=tissue)
     rows = manifest_rows(manifest, mpp, magnification, fold, "test")

@@ -12,8 +12,8 @@ from pipeline.errors import HistogateError
 from worker.cli.options import Config, Device, Mpp, Tissue, err, out, settings_from, table, track
 
 if TYPE_CHECKING:
-    from pipeline.card import Recipe
-    from pipeline.training.manifest import Row
+    from pipeline.model.card import Recipe
+    from pipeline.training.data.manifest import Row
     from worker.config.sections import CustomEncoder
 
 app = typer.Typer()
@@ -53,10 +53,10 @@ def train(
     config: Config = None,
 ) -> None:
     """Build a model bundle from labeled images."""
-    from pipeline.card import Description
+    from pipeline.model.card import Description
     from pipeline.training.train import Training
-    from worker.inputs import open_one
-    from worker.models import runtime_of
+    from worker.analysis.model_cache import runtime_of
+    from worker.intake.files.inputs import open_one
 
     settings = settings_from(config, device=device, tissue=tissue)
     custom = settings.encoder if preset == "default" and not features else None
@@ -96,7 +96,7 @@ def train(
 
 
 def prepare_bundle_folder(folder: Path) -> None:
-    from pipeline.card import CARD_FILE
+    from pipeline.model.card import CARD_FILE
 
     others = folder.exists() and any(path.suffix not in (".npz", ".onnx") for path in folder.iterdir())
     if others and not (folder / CARD_FILE).exists():
@@ -109,7 +109,7 @@ def prepare_bundle_folder(folder: Path) -> None:
 def manifest_rows(
     manifest: Path, mpp: float | None, magnification: int | None, fold: Path | None, side: str
 ) -> "list[Row]":
-    from pipeline.training.published import read_rows
+    from pipeline.training.data.published import read_rows
 
     return [
         replace(row, mpp=row.mpp or mpp)
@@ -127,7 +127,7 @@ def _recipe(
 ) -> "Recipe":
     from pydantic import ValidationError
 
-    from pipeline.card import PRESETS, Recipe
+    from pipeline.model.card import PRESETS, Recipe
 
     recipe = PRESETS[preset].model_dump()
     if features:

@@ -10,7 +10,7 @@ import typer
 from rich.console import Group
 
 from worker.cli.options import AsJson, Config, DataDir, actor, err, open_site, out, table
-from worker.formats import csv_lines, duration, json_line
+from worker.results.formats import csv_lines, duration, json_line
 
 app = typer.Typer()
 
@@ -30,7 +30,7 @@ def status(
     data_dir: DataDir = None,
 ) -> None:
     """Show the queue, the workers, the watched folders, the destinations and what failed."""
-    from worker.db.overview import queue_state
+    from worker.operating.overview import queue_state
 
     site = open_site(config, data_dir)
     while True:
@@ -70,10 +70,10 @@ def results(
     data_dir: DataDir = None,
 ) -> None:
     """List results, most suspicious first."""
-    from worker.db.filters import Filters, parse_filters
-    from worker.db.history import record_event
-    from worker.db.overview import file_paths
-    from worker.db.queries import find_all
+    from worker.operating.overview import file_paths
+    from worker.results.filters import Filters, parse_filters
+    from worker.results.queries import find_all
+    from worker.storage.history import record_event
 
     if as_json and as_csv:
         raise typer.BadParameter("choose --json or --csv")

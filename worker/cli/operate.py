@@ -48,10 +48,10 @@ def backfill(
     data_dir: DataDir = None,
 ) -> None:
     """Retrieve past studies into the queue. Run it again to resume."""
-    from dicom_io.search import Query, Search
-    from worker.backfill import Backfill, open_archive
-    from worker.clients import named_destination
-    from worker.site import Site
+    from dicom_io.network.search import Query, Search
+    from worker.context import Site
+    from worker.delivery.clients import named_destination
+    from worker.operating.backfill import Backfill, open_archive
 
     site = Site.create(settings_from(config, data_dir=data_dir))
     search = Search(open_archive(site, named_destination(site.settings, source), use_move=move))
@@ -77,7 +77,7 @@ def retry(
     data_dir: DataDir = None,
 ) -> None:
     """Try failed analyses and refused deliveries again."""
-    from worker.actions import retryable_slides
+    from worker.operating.actions import retryable_slides
 
     if bool(slide_ids) == everything:
         raise typer.BadParameter("give slide ids, or --all")
@@ -94,7 +94,7 @@ def removed(
     data_dir: DataDir = None,
 ) -> None:
     """Confirm that reports filed under the wrong patient were removed from the archive."""
-    from worker.actions import confirm_removal
+    from worker.operating.actions import confirm_removal
 
     if delivery is None:
         _slide_command("removed")(slide_ids, None, config, data_dir)
@@ -106,7 +106,7 @@ def removed(
 
 def _slide_command(name: str) -> Callable[..., None]:
     def command(slide_ids: SlideIds, version: Version = None, config: Config = None, data_dir: DataDir = None) -> None:
-        from worker.actions import act
+        from worker.operating.actions import act
 
         if version is not None and len(slide_ids) > 1:
             raise typer.BadParameter("give one slide id with --if-version")
@@ -125,7 +125,7 @@ def _slide_command(name: str) -> Callable[..., None]:
 
 def _pause_command(paused: bool) -> Callable[..., None]:
     def command(config: Config = None, data_dir: DataDir = None) -> None:
-        from worker.actions import set_paused
+        from worker.operating.actions import set_paused
 
         set_paused(open_site(config, data_dir), paused, actor())
 

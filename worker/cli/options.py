@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rich.table import Table
 
     from worker.config.settings import Settings
-    from worker.site import Site
+    from worker.context import Site
 
 Item = TypeVar("Item")
 
@@ -45,7 +45,7 @@ def settings_from(config: Path | None, **options: Any) -> "Settings":
 
 
 def open_site(config: Path | None, data_dir: Path | None) -> "Site":
-    from worker.site import Site
+    from worker.context import Site
 
     return Site.open(settings_from(config, data_dir=data_dir))
 

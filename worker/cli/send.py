@@ -29,10 +29,10 @@ def send(
     config: Config = None,
 ) -> None:
     """Send DICOM files. Scanners' slide files and PNG, JPEG and TIFF images are converted to DICOM first."""
-    from dicom_io.sender import Client
-    from dicom_io.writer import Subject
+    from dicom_io.network.dimse.sender import Client
+    from dicom_io.writing.images import Subject
     from worker.cli.sending import check_subject, send_paths
-    from worker.clients import client_for, named_destination
+    from worker.delivery.clients import client_for, named_destination
 
     settings = settings_from(config)
     client = client_for(settings, named_destination(settings, to, tls=tls))

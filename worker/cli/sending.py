@@ -10,18 +10,19 @@ from pathlib import Path
 
 from pydicom.uid import UID, generate_uid
 
-from dicom_io.frames import Frames
 from dicom_io.header import describe, is_dicom, read_whole_header
-from dicom_io.sender import Client, PeerError, RefusedError
-from dicom_io.writer import Subject
+from dicom_io.network.dimse.sender import Client
+from dicom_io.network.errors import PeerError, RefusedError
+from dicom_io.reading.frames import Frames
 from dicom_io.writing.amend import amend
+from dicom_io.writing.images import Subject
 from pipeline.errors import HistogateError, UnreadableError
 from pipeline.slides.files import label_images, refuse_unfinished
 from pipeline.slides.reasons import CUT_SHORT
 from worker.cli.options import err, track
-from worker.conversion import to_dicom
-from worker.input_names import distinct_names
-from worker.inputs import NOT_AN_IMAGE, is_image_file, list_files
+from worker.intake.files.conversion import to_dicom
+from worker.intake.files.input_names import distinct_names
+from worker.intake.files.inputs import NOT_AN_IMAGE, is_image_file, list_files
 
 # Small files share an association. The limit in bytes keeps the temporary folder to about one slide.
 FILES_AT_ONCE = 50

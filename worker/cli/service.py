@@ -8,7 +8,7 @@ import typer
 from worker.cli.options import Config, DataDir, Device, ModelDir, Mpp, Tissue, err, settings_from
 
 if TYPE_CHECKING:
-    from worker.site import Site
+    from worker.context import Site
 
 app = typer.Typer()
 
@@ -100,16 +100,16 @@ def console(config: Config = None, data_dir: DataDir = None, http_port: HttpPort
 
 
 def announce_console(site: "Site") -> None:
-    from worker.tokens import Role, User, issue_token
+    from worker.auth.tokens import Role, User, issue_token
 
     secret = issue_token(site.database, User("first sign-in", Role.OPERATOR), "the service", "link")
     err.print(f"Sign in within 15 minutes; the link works once: {site.settings.console_url}/sign-in?link={secret}")
 
 
 def _run(wanted: list[str], config: Path | None, **options: Any) -> None:
-    from worker.site import Site
-    from worker.supervisor import folder_parts, run_until_stopped, worker_parts
-    from worker.verdict_filters import filter_warnings
+    from worker.context import Site
+    from worker.delivery.verdict_filters import filter_warnings
+    from worker.processes.supervisor import folder_parts, run_until_stopped, worker_parts
 
     site = Site.create(settings_from(config, **options))
     groups = {"workers": worker_parts(site), "folders": folder_parts(site)}

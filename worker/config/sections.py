@@ -9,9 +9,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, field_validator, model_validator
 
-from dicom_io.peers import AllowedSender, Peer
-from pipeline.card import model_folder
+from dicom_io.network.peers import AllowedSender, Peer
 from pipeline.errors import HistogateError
+from pipeline.model.card import model_folder
 from worker.config.name_pattern import NamePattern
 
 

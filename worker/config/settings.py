@@ -19,9 +19,9 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, InitSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
-from dicom_io.peers import AE_TITLE_PATTERN
-from pipeline.card import model_folder
+from dicom_io.network.peers import AE_TITLE_PATTERN
 from pipeline.errors import HistogateError
+from pipeline.model.card import model_folder
 from worker.config import sections
 from worker.config.sections import (
     Address,

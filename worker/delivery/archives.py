@@ -9,13 +9,14 @@ import pydicom
 from pydicom import Dataset
 from sqlalchemy import select
 
-from dicom_io.sender import Client, PeerError, RefusedError
-from dicom_io.web_client import WebClient
-from worker.db.instances import load_instances
-from worker.db.tables import artifacts, results
+from dicom_io.network.dimse.sender import Client
+from dicom_io.network.errors import PeerError, RefusedError
+from dicom_io.network.web.client import WebClient
+from worker.context import Site
 from worker.delivery.destination import Commitments, Outcome
-from worker.file_names import SLIDE
-from worker.site import Site
+from worker.storage.file_names import SLIDE
+from worker.storage.instances import load_instances
+from worker.storage.tables import artifacts, results
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from worker.clients import dimse_client, web_client
 from worker.config.sections import WEBHOOK
 from worker.config.settings import SettingError, Settings
 from worker.delivery.archives import DimseDestination, WebDestination
+from worker.delivery.clients import dimse_client, web_client
 from worker.delivery.destination import Destination
 from worker.delivery.webhook import WebhookDestination
 

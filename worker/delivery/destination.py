@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol, TypeVar
 
-from dicom_io.commitment import Commitment
-from worker.site import Site
+from dicom_io.network.dimse.commitment import Commitment
+from worker.context import Site
 
 Message = TypeVar("Message")
 

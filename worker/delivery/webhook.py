@@ -9,12 +9,12 @@ from http import HTTPStatus
 from sqlalchemy import select
 
 from dicom_io.network.deadline import Deadline
-from dicom_io.network.http import Http
-from dicom_io.sender import PeerError
+from dicom_io.network.errors import PeerError
+from dicom_io.network.web.http import Http
 from worker.config.sections import Webhook
-from worker.db.tables import results
+from worker.context import Site
 from worker.delivery.destination import Commitments, Outcome
-from worker.site import Site
+from worker.storage.tables import results
 
 MAX_TIMEOUT_S = 30
 GATEWAY_ERRORS = (HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT)

@@ -6,9 +6,10 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, Table, and_, select, update
 
-from worker.db.rows import Claimable
-from worker.db.tables import Status, now
-from worker.queue.leases import after
+from worker.lifecycle.leases import after
+from worker.storage.rows import Claimable
+from worker.storage.states import Status
+from worker.storage.tables import now
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,17 @@
 
 from sqlalchemy import Connection, select
 
-from worker.db.database import lock
-from worker.db.history import record_event
-from worker.db.instances import identity_of, load_instances
-from worker.db.replacements import REPLACED
-from worker.db.rows import ScanRow
-from worker.db.tables import State, instances, now, slides, studies
 from worker.lifecycle import deliveries, scans
 from worker.lifecycle.instances import delete_instances, leave_unread, refile
 from worker.lifecycle.jobs import cancel_jobs
-from worker.spool import Spool
+from worker.storage.database import lock
+from worker.storage.history import record_event
+from worker.storage.instances import identity_of, load_instances
+from worker.storage.replacements import REPLACED
+from worker.storage.rows import ScanRow
+from worker.storage.spool import Spool
+from worker.storage.states import State
+from worker.storage.tables import instances, now, slides, studies
 
 HELD = "Held: {cause} slide {other}. Run `histogate pick {held}` to use this version, or `histogate discard {held}`."
 WAS_HELD = "It was held against another version, which has been erased."

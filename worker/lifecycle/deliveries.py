@@ -6,18 +6,19 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, and_, exists, or_, select, true
 
-from dicom_io.commitment import Commitment
+from dicom_io.network.dimse.commitment import Commitment
 from worker.config.sections import WEBHOOK
 from worker.config.settings import Settings
-from worker.db.history import record_event
-from worker.db.replacements import is_of_replaced_version
-from worker.db.rows import Delivery, ScanRow
-from worker.db.tables import ACTIVE, UNDER_WAY, DeliveryStatus, State, deliveries, now, results, slides
-from worker.file_names import SLIDE
+from worker.context import Site
 from worker.lifecycle.claims import Machine, due_in
+from worker.lifecycle.leases import backoff_s
 from worker.lifecycle.scans import IN_USE, lock_scan, lock_series
-from worker.queue.leases import backoff_s
-from worker.site import Site
+from worker.storage.file_names import SLIDE
+from worker.storage.history import record_event
+from worker.storage.replacements import is_of_replaced_version
+from worker.storage.rows import Delivery, ScanRow
+from worker.storage.states import ACTIVE, UNDER_WAY, DeliveryStatus, State
+from worker.storage.tables import deliveries, now, results, slides
 
 log = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 
 from dicom_io.header import Instance
 from dicom_io.reading.fingerprint import fingerprint_of
-from worker.db.instances import DESCRIBED
-from worker.db.rows import ScanRow
-from worker.db.tables import instances
 from worker.lifecycle import scans
-from worker.spool import dataset_bytes, dataset_sha256
+from worker.storage.instances import DESCRIBED
+from worker.storage.rows import ScanRow
+from worker.storage.spool import dataset_bytes, dataset_sha256
+from worker.storage.tables import instances
 
 _ORIGIN_COLUMNS = ("sender", "review_reason", "priority", "deliver")
 

@@ -7,13 +7,14 @@ from sqlalchemy import ColumnElement, Connection, insert, select, update
 
 from worker.config.sections import Rule
 from worker.config.settings import Settings
-from worker.db.history import NotFoundError
-from worker.db.overview import is_paused
-from worker.db.rows import Job
-from worker.db.tables import ACTIVE, JobStatus, Priority, State, jobs, now
 from worker.lifecycle import scans
 from worker.lifecycle.claims import Machine, due_in, is_due
-from worker.queue.leases import backoff_s
+from worker.lifecycle.leases import backoff_s
+from worker.storage.history import NotFoundError
+from worker.storage.presence import is_paused
+from worker.storage.rows import Job
+from worker.storage.states import ACTIVE, JobStatus, Priority, State
+from worker.storage.tables import jobs, now
 
 log = logging.getLogger(__name__)
 

@@ -4,17 +4,18 @@ import re
 
 from sqlalchemy import ColumnElement, Connection, exists, select, update
 
-from dicom_io.scans import Scan
+from dicom_io.reading.scans import Scan
+from worker.config.routing import rule_for
 from worker.config.sections import Rule
-from worker.db.instances import load_instances
-from worker.db.overview import served_destinations
-from worker.db.rows import ScanRow
-from worker.db.tables import OPEN_DELIVERIES, deliveries, now, results, slides
+from worker.context import Site
 from worker.lifecycle.claims import due_in
 from worker.lifecycle.deliveries import DELIVERIES, QUEUED, REFUSED, having, of_scan, send_afresh
 from worker.lifecycle.scans import find_scans
-from worker.settling import rule_for
-from worker.site import Site
+from worker.storage.instances import load_instances
+from worker.storage.presence import served_destinations
+from worker.storage.rows import ScanRow
+from worker.storage.states import OPEN_DELIVERIES
+from worker.storage.tables import deliveries, now, results, slides
 
 ORPHANED = "No destination has this name any more. Put it back, or `retry` to use those that are set now."
 
@@ -74,7 +75,7 @@ def known_rule(connection: Connection, site: Site, slide: ScanRow) -> Rule | Non
     if not site.settings.rules:
         return Rule(name="")
     scan = Scan(load_instances(connection, site.spool, slide.id))
-    return rule_for(site, scan, slide.sender) if scan.levels and scan.levels[0].first.path.exists() else None
+    return rule_for(site.settings, scan, slide.sender) if scan.levels and scan.levels[0].first.path.exists() else None
 
 
 def _without_port(name: str) -> str:

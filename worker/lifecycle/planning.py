@@ -4,12 +4,13 @@ from sqlalchemy import Connection, func, insert, select
 
 from worker.config.sections import WEBHOOK, Rule
 from worker.config.settings import Settings
-from worker.db.replacements import is_of_replaced_version
-from worker.db.rows import Result
-from worker.db.tables import DeliveryStatus, artifacts, deliveries, slides
-from worker.file_names import HEAT_MAP, REPORT, SLIDE
 from worker.lifecycle.deliveries import MAY_HAVE_ARRIVED, of_scan
 from worker.lifecycle.scans import IN_USE, lock_scan
+from worker.storage.file_names import HEAT_MAP, REPORT, SLIDE
+from worker.storage.replacements import is_of_replaced_version
+from worker.storage.rows import Result
+from worker.storage.states import DeliveryStatus
+from worker.storage.tables import artifacts, deliveries, slides
 
 ARTIFACT_OF_OUTPUT = {"slide": SLIDE, "report": REPORT, "heat_map": HEAT_MAP}
 

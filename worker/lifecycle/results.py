@@ -7,11 +7,12 @@ from sqlalchemy import Connection, Table, insert
 
 from worker.config.sections import Rule
 from worker.config.settings import Settings
-from worker.db.rows import Job, Result
-from worker.db.tables import JobStatus, State, now, results
 from worker.lifecycle import deliveries, scans
 from worker.lifecycle.jobs import close_job
 from worker.lifecycle.planning import plan_deliveries
+from worker.storage.rows import Job, Result
+from worker.storage.states import JobStatus, State
+from worker.storage.tables import now, results
 
 
 def store_result(

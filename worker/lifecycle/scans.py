@@ -7,19 +7,14 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, insert, select, update
 
 from dicom_io.header import Identity
-from worker.db.database import lock
-from worker.db.history import NotFoundError, record_event
-from worker.db.rows import Result, ScanRow
-from worker.db.tables import (
-    OUT_OF_USE,
-    RETIRED,
+from worker.storage.database import lock
+from worker.storage.history import NotFoundError, record_event
+from worker.storage.rows import Result, ScanRow
+from worker.storage.states import OUT_OF_USE, RETIRED, UNDER_WAY, Priority, State, Status
+from worker.storage.tables import (
     SKIPPED_SUSPICION,
     SUSPICION_OF_VERDICT,
-    UNDER_WAY,
     UNKNOWN_SUSPICION,
-    Priority,
-    State,
-    Status,
     now,
     results,
     slides,

@@ -5,10 +5,10 @@ import logging
 from sqlalchemy import Connection, select
 
 from dicom_io.header import Identity
-from worker.db.instances import identity_of
-from worker.db.tables import instances, slides
 from worker.lifecycle import deliveries, scans
-from worker.spool import Spool
+from worker.storage.instances import identity_of
+from worker.storage.spool import Spool
+from worker.storage.tables import instances, slides
 
 log = logging.getLogger(__name__)
 

@@ -6,11 +6,12 @@ from dataclasses import replace
 from sqlalchemy import Connection, select
 
 from dicom_io.header import Identity
-from worker.db.instances import identity_of
-from worker.db.queries import Record, load_record, load_records
-from worker.db.rows import ScanRow
-from worker.db.tables import Status, slides, studies
-from worker.site import Site
+from worker.context import Site
+from worker.results.queries import Record, load_record, load_records
+from worker.storage.instances import identity_of
+from worker.storage.rows import ScanRow
+from worker.storage.states import Status
+from worker.storage.tables import slides, studies
 
 
 def load_case(site: Site, slide_id: int) -> Record:

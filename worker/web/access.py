@@ -9,9 +9,9 @@ from fastapi import Depends, HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from worker.db.history import record_event
-from worker.site import Site
-from worker.tokens import Role, User, find_user
+from worker.auth.tokens import Role, User, find_user
+from worker.context import Site
+from worker.storage.history import record_event
 
 COOKIE = "histogate_session"
 # Probes come by address, and these hold no patient data.

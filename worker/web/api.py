@@ -10,15 +10,16 @@ from fastapi import APIRouter, Body, Path, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
-from pipeline.card import Label
-from worker import actions, labels
-from worker.db import details, overview, queries
-from worker.db.filters import Filters
-from worker.db.queries import Record
-from worker.db.tables import MAX_ID
-from worker.formats import chunks, csv_lines, json_line
+from pipeline.model.card import Label
+from worker.auth.tokens import Role
+from worker.operating import actions, details, overview
+from worker.results import queries
 from worker.results.cases import load_case
-from worker.tokens import Role
+from worker.results.filters import Filters
+from worker.results.formats import chunks, csv_lines, json_line
+from worker.results.queries import Record
+from worker.review import labels
+from worker.storage.tables import MAX_ID
 from worker.web.access import Operator, OwnSite, Reviewer, Viewer, audit, require
 from worker.web.schemas import Case, Page, Result
 

@@ -11,7 +11,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from worker.db.overview import queue_state, recent_work
+from worker.operating.overview import queue_state, recent_work
 from worker.web.access import OwnSite
 
 router = APIRouter(tags=["Monitoring"], default_response_class=PlainTextResponse)

@@ -11,9 +11,9 @@ from fastapi.templating import Jinja2Templates
 from jinja2 import Environment, PackageLoader
 
 from pipeline.findings import DISCLAIMER, Verdict
-from worker.db.search import known_models
-from worker.db.tables import Status
-from worker.formats import duration
+from worker.results.formats import duration
+from worker.results.search import known_models
+from worker.storage.states import Status
 from worker.web import api
 from worker.web.access import Operator, OwnSite, Reviewer, Viewer
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel, ConfigDict, Field
 
 from pipeline.findings import RegionKind, Verdict
-from worker.db.tables import State, Status
+from worker.storage.states import State, Status
 
 
 class Region(BaseModel):

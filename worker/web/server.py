@@ -16,10 +16,10 @@ from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
 from pipeline.errors import HistogateError
-from worker.actions import ActionError
-from worker.db.filters import explain_problems
-from worker.db.history import NotFoundError
-from worker.site import Site
+from worker.context import Site
+from worker.operating.actions import ActionError
+from worker.results.filters import explain_problems
+from worker.storage.history import NotFoundError
 from worker.web import api, health, pages, sign_in, stow
 from worker.web.access import OPEN_PATHS, guard
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
-from worker.tokens import close_session, open_session
+from worker.auth.tokens import close_session, open_session
 from worker.web.access import COOKIE, OwnSite
 from worker.web.pages import render
 

@@ -11,12 +11,12 @@ from pydicom import Dataset
 from starlette.requests import ClientDisconnect
 
 from dicom_io.header import IMAGE_CLASSES, describe, read_header, text
-from dicom_io.incoming import Transfer
-from dicom_io.listener import OUT_OF_RESOURCES, failure_status
-from dicom_io.multipart import ContentTypeError, PartReceiver
 from dicom_io.network.arrivals import DeflatedError, finish_instance
+from dicom_io.network.dimse.listener import OUT_OF_RESOURCES, failure_status
+from dicom_io.network.incoming import Transfer
+from dicom_io.network.web.multipart import ContentTypeError, PartReceiver
 from pipeline.errors import UnreadableError
-from worker.intake import Intake
+from worker.intake.receive import Intake
 from worker.web.access import OwnSite, Storer
 
 router = APIRouter(prefix="/dicom-web", tags=["DICOMweb"])

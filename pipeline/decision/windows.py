@@ -1,0 +1,45 @@
+"""Scores the tissue around every patch, so that a lesion counts the same wherever the borders of the fields fall."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pipeline.arrays import Floats, Integers
+from pipeline.decision.scoring import FieldScore, Patches, damped, log_odds_of
+from pipeline.model.card import Card
+from pipeline.model.heads import Svm
+from pipeline.tissue.grid import around
+
+
+def scan_windows(scores: Sequence[FieldScore], card: Card, classifier: Svm | None) -> list[FieldScore]:
+    """Gives each field the evidence of the worst window of a field's size that is centered on one of its patches."""
+    usable = {score.cell: score for score in scores if score.patches}
+    if classifier is None or len(usable) < 2:
+        return list(scores)
+    cells = np.array(list(usable))
+    cell_range = np.array([cells.min(axis=0), cells.max(axis=0) + 1])
+
+    def scanned(score: FieldScore) -> FieldScore:
+        if (own := score.patches) is None:
+            return score
+        neighbors = (usable[cell] for cell in around(score.cell) if cell in usable)
+        # What the model does not know must not lend evidence to a field that can carry a verdict.
+        near = [other.patches for other in neighbors if other.patches and (score.unfamiliar or not other.unfamiliar)]
+        evidence = _window_log_odds(own, near, cell_range * own.grid, card, classifier)
+        down, across = (own.places[evidence.argmax()] % own.grid + 0.5) / own.grid
+        return replace(score, evidence=float(evidence.max()), peak=(float(down), float(across)))
+
+    return list(map(scanned, scores))
+
+
+def _window_log_odds(own: Patches, near: Sequence[Patches], bounds: Integers, card: Card, classifier: Svm) -> Floats:
+    places, shares, inputs = (
+        np.concatenate([getattr(patches, name) for patches in near]) for name in ("places", "shares", "inputs")
+    )
+    size = own.grid
+    corners = np.maximum(np.minimum(own.places - size // 2, bounds[1] - size), bounds[0])[:, None]
+    tissue = np.all((places >= corners) & (places < corners + size), axis=2) * shares
+    weights = tissue**card.rule.edge_power
+    log_odds = log_odds_of(weights @ inputs / weights.sum(axis=1, keepdims=True), classifier, card.recipe.aggregation)
+    return damped(log_odds, tissue.sum(axis=1) / card.limits.full_weight)

@@ -1,0 +1,79 @@
+"""A model bundle on disk: a JSON card, arrays, and a lab's own ONNX encoder if it has one. No pickle."""
+
+import hashlib
+import shutil
+import zipfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline.digests import file_sha256
+from pipeline.errors import ModelError
+from pipeline.findings import ModelIdentity
+from pipeline.model.card import CARD_FILE, STARTER, Card, read_card
+from pipeline.model.heads import Heads, Novelty, Svm
+
+ARRAYS_FILE = "arrays.npz"
+ENCODER_FILE = "encoder.onnx"
+VALIDATION_PAGE = "validation.html"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    card: Card
+    heads: Heads
+    identity: ModelIdentity
+    encoder_file: Path
+
+
+def load_bundle(folder: Path | None) -> Bundle:
+    """None stands for the starter model."""
+    folder = folder or STARTER
+    card = read_card(folder)
+    heads = load_heads(folder / ARRAYS_FILE)
+    digest = hashlib.sha256(card.model_dump_json().encode())
+    for name in (ARRAYS_FILE, ENCODER_FILE):
+        if (folder / name).exists():
+            digest.update(bytes.fromhex(file_sha256(folder / name)))
+    return Bundle(card, heads, ModelIdentity(card.name, digest.hexdigest()[:12], card.caveats), folder / ENCODER_FILE)
+
+
+def save_bundle(folder: Path, card: Card, heads: Heads, encoder_file: Path | None = None) -> None:
+    """The card goes last, so an interrupted save is no bundle at all."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in (CARD_FILE, VALIDATION_PAGE):
+        (folder / name).unlink(missing_ok=True)
+    save_heads(folder / ARRAYS_FILE, heads)
+    if encoder_file is None:
+        (folder / ENCODER_FILE).unlink(missing_ok=True)
+    elif encoder_file.resolve() != (folder / ENCODER_FILE).resolve():
+        shutil.copyfile(encoder_file, folder / ENCODER_FILE)
+    (folder / CARD_FILE).write_text(card.model_dump_json(indent=2) + "\n", "utf-8")
+
+
+def save_with_card(folder: Path, bundle: Bundle, card: Card) -> Bundle:
+    """The same classifier under another card."""
+    save_bundle(folder, card, bundle.heads, bundle.encoder_file if bundle.encoder_file.exists() else None)
+    return load_bundle(folder)
+
+
+def save_heads(path: Path, heads: Heads) -> None:
+    parts = asdict(heads)
+    np.savez(path, **{f"{part}.{name}": array for part in parts for name, array in (parts[part] or {}).items()})
+
+
+def load_heads(path: Path) -> Heads:
+    parts: dict[str, dict[str, Any]] = {}
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+            for key in arrays:
+                part, name = key.split(".")
+                parts.setdefault(part, {})[name] = arrays[key]
+        if not all(np.isfinite(array).all() for own in parts.values() for array in own.values()):
+            raise ValueError("not a number")
+        fitted: dict[str, Any] = {part: (Svm if "support" in own else Novelty)(**own) for part, own in parts.items()}
+        return Heads(**fitted)
+    except (OSError, EOFError, ValueError, TypeError, zipfile.BadZipFile) as error:
+        raise ModelError(f"{path} is missing or damaged.") from error

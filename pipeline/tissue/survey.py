@@ -1,0 +1,94 @@
+"""A first, coarse look at a slide, to find the fields worth reading."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from pipeline.arrays import Floats, Mask, Pixels
+from pipeline.slides.pixels import resample
+from pipeline.slides.protocol import Box, Reading, Slide
+from pipeline.tissue.grid import Cell, Grid
+from pipeline.tissue.ink import find_ink
+from pipeline.tissue.mask import find_tissue, glass_color
+
+MAX_SURVEY_PX = 4096
+BLOCK_PX = 512
+OVERVIEW_PX = 1024
+
+
+@dataclass(frozen=True)
+class Survey:
+    pixels: Pixels
+    glass: Floats
+    # Tissue, and whatever could not be read and so might be tissue.
+    wanted: Mask
+    ink: Mask
+    pixel_mm2: float
+    image_width_px: int
+    image_height_px: int
+
+    def cells(self, grid: Grid) -> Iterator[Cell]:
+        return (
+            (row, column)
+            for row, column in np.ndindex(grid.rows, grid.columns)
+            if self.crop(grid.box((row, column))).any()
+        )
+
+    def inked_mm2(self, grid: Grid) -> dict[Cell, float]:
+        """For each field that has any."""
+        ys, xs = np.nonzero(self.ink)
+        rows = (ys * self.image_height_px / self.ink.shape[0] // grid.cell_height_px).astype(int)
+        columns = (xs * self.image_width_px / self.ink.shape[1] // grid.cell_width_px).astype(int)
+        cells, counts = np.unique(rows * grid.columns + columns, return_counts=True)
+        return {
+            divmod(cell, grid.columns): count * self.pixel_mm2
+            for cell, count in zip(cells.tolist(), counts.tolist(), strict=True)
+        }
+
+    def crop(self, box: Box) -> Mask:
+        """`wanted` within the box, as False where the box reaches past the image."""
+        scale_y, scale_x = (self.wanted.shape[0] / self.image_height_px, self.wanted.shape[1] / self.image_width_px)
+        top, left = int(box.y * scale_y), int(box.x * scale_x)
+        crop = np.zeros((max(1, round(box.height * scale_y)), max(1, round(box.width * scale_x))), bool)
+        inside = self.wanted[top : top + crop.shape[0], left : left + crop.shape[1]]
+        crop[: inside.shape[0], : inside.shape[1]] = inside
+        return crop
+
+
+def survey(slide: Slide, mpp: float, pool: Executor, tick: Callable[[], None]) -> Survey:
+    assert slide.pixel_size
+    width_um, height_um = slide.width_px * slide.pixel_size.x_um, slide.height_px * slide.pixel_size.y_um
+    mpp = max(mpp, max(width_um, height_um) / MAX_SURVEY_PX)
+    pixels, unread = read_whole(slide, max(1, round(width_um / mpp)), max(1, round(height_um / mpp)), pool, tick)
+    glass = glass_color(pixels)
+    wanted = find_tissue(pixels, mpp, glass) | unread
+    ink = find_ink(pixels, mpp, glass, wanted)
+    return Survey(pixels, glass, wanted, ink, (mpp / 1000) ** 2, slide.width_px, slide.height_px)
+
+
+def overview(slide: Slide, surveyed: Survey | None, pool: Executor, tick: Callable[[], None]) -> Pixels:
+    """The slide as read, small enough to store and show."""
+    scale = min(1, OVERVIEW_PX / max(slide.width_px, slide.height_px))
+    width_px, height_px = max(1, round(slide.width_px * scale)), max(1, round(slide.height_px * scale))
+    if surveyed and surveyed.pixels.shape[1] >= width_px:
+        return resample(surveyed.pixels, width_px, height_px)
+    return read_whole(slide, width_px, height_px, pool, tick).pixels
+
+
+def read_whole(slide: Slide, width_px: int, height_px: int, pool: Executor, tick: Callable[[], None]) -> Reading:
+    whole = Reading(np.empty((height_px, width_px, 3), np.uint8), np.empty((height_px, width_px), bool))
+
+    def read_block(edges: tuple[tuple[int, int], tuple[int, int]]) -> None:
+        (top, bottom), (left, right) = edges
+        x0, x1 = (round(x * slide.width_px / width_px) for x in (left, right))
+        y0, y1 = (round(y * slide.height_px / height_px) for y in (top, bottom))
+        block = slide.read(Box(x0, y0, max(x1 - x0, 1), max(y1 - y0, 1)), right - left, bottom - top)
+        whole.pixels[top:bottom, left:right], whole.unread[top:bottom, left:right] = block
+
+    rows, columns = (list(pairwise([*range(0, side, BLOCK_PX), side])) for side in (height_px, width_px))
+    for _ in pool.map(read_block, [(row, column) for row in rows for column in columns]):
+        tick()
+    return whole

@@ -1,0 +1,161 @@
+"""Checks a manifest's images and measures their fields."""
+
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import imagecodecs
+import numpy as np
+
+from pipeline.analysis import thread_pool
+from pipeline.errors import HistogateError
+from pipeline.features.fields import MASK_DOWNSAMPLE, Extractor, Field, Stopwatch, in_order
+from pipeline.model.card import Label, Recipe
+from pipeline.slides.protocol import Box, Reading, Slide
+from pipeline.slides.scale import scale_problem
+from pipeline.tissue.grid import Grid, patch_offsets
+from pipeline.tissue.survey import survey
+from pipeline.training.data.cache import cached, file_digest
+from pipeline.training.data.manifest import Row, raise_problems, without_repeats
+from pipeline.training.progress import Track
+from pipeline.training.seed import SEED
+
+MAX_FIELDS_PER_SLIDE = 24
+FIELD_PATCHES = (2, 8)
+PYRAMID_JPEG_QUALITY = 80
+
+# Opens a file or folder; the second argument is the pixel size, for an image that states none.
+Opener = Callable[[Path, float | None], Slide]
+
+
+class Inspected(NamedTuple):
+    row: Row
+    mpp: float
+    width_um: float
+    height_um: float
+    is_whole_slide: bool
+
+
+@dataclass(frozen=True)
+class Example:
+    row: Row
+    # The fields as they are, and then as each augmentation shows them.
+    views: list[list[Field]]
+
+
+def inspect_rows(rows: Sequence[Row], opener: Opener, threads: int, track: Track) -> list[Inspected]:
+    """Refuses what cannot be learned from. A repeat within one patient and label is dropped."""
+
+    def inspect(row: Row) -> tuple[Inspected, bytes] | str:
+        try:
+            slide = opener(row.path, row.mpp)
+            if slide.is_whole_slide and row.label != Label.NORMAL:
+                return (
+                    f"{row.where}: a whole slide cannot be labeled {row.label}, because most of it is other tissue. "
+                    "Label its fields in the console and use `histogate labels export`."
+                )
+            if (size := slide.pixel_size) is None:
+                return f"{row.where}: the pixel size is unknown. Add an mpp column, or give --mpp."
+            box = Box(0, 0, slide.width_px, slide.height_px)
+            content = (
+                file_digest(row.path).encode()
+                if slide.is_whole_slide
+                else slide.read(box, box.width, box.height).pixels.tobytes()
+            )
+        except HistogateError as error:
+            return f"{row.where}: {error}"
+        found = Inspected(row, max(size), box.width * size.x_um, box.height * size.y_um, slide.is_whole_slide)
+        return found, hashlib.sha256(content).digest()
+
+    with thread_pool(threads) as pool:
+        outcomes = list(track(in_order(pool, inspect, rows, 2 * threads), len(rows), "Checking images"))
+    raise_problems([outcome for outcome in outcomes if isinstance(outcome, str)])
+    digests = dict(outcome for outcome in outcomes if not isinstance(outcome, str))
+    kept = set(without_repeats({image.row: digest for image, digest in digests.items()}))
+    return [image for image in digests if image.row in kept]
+
+
+def fit_scale(recipe: Recipe, images: Sequence[Inspected]) -> Recipe:
+    """The recipe's scale if the images allow it, and fields about the size of a typical image."""
+    own_mpp = float(np.percentile([image.mpp for image in images], 50, method="higher"))
+    width_um, height_um = np.median([(image.width_um, image.height_um) for image in images], axis=0)
+    mpp = max(own_mpp, min(recipe.mpp or 0, math.floor(min(width_um, height_um) / recipe.patch_px * 100) / 100))
+    stills = [image for image in images if not image.is_whole_slide]
+    if not stills:
+        return recipe.model_copy(update={"mpp": mpp})
+    sides_px = np.median([(image.width_um, image.height_um) for image in stills], axis=0) / mpp
+    patch_count = math.prod(len(patch_offsets(round(side), recipe.patch_px)) for side in sides_px)
+    return recipe.model_copy(
+        update={"mpp": mpp, "field_patches": int(np.clip(round(patch_count**0.5), *FIELD_PATCHES))}
+    )
+
+
+def measure_rows(
+    rows: Sequence[Row],
+    opener: Opener,
+    extractor: Extractor,
+    threads: int,
+    track: Track,
+    cache_key: Sequence[object] = (),
+) -> list[Example]:
+    """A row that is too coarse for the recipe has no fields."""
+    recipe = extractor.recipe
+    settings = recipe.model_dump(exclude={"pca", "filter", "aggregation", "feature_anomaly"}, mode="json")
+    settings["hlac"] |= {"contribution": None, "sigmas": None}
+    filter_key = extractor.relevance and hashlib.sha256(extractor.relevance.weights.tobytes()).hexdigest()
+
+    def measure(row: Row) -> Example:
+        key = [file_digest(row.path), row.mpp, settings, filter_key, *cache_key]
+        return Example(row, _unpack(cached(key, lambda: _pack(_measure_views(opener(row.path, row.mpp), extractor)))))
+
+    with thread_pool(threads) as pool:
+        return list(track(in_order(pool, measure, rows, 2 * threads), len(rows), "Measuring fields"))
+
+
+def _measure_views(slide: Slide, extractor: Extractor) -> list[list[Field]]:
+    recipe = extractor.recipe
+    if scale_problem(slide, recipe.scale_mpp):
+        return [[]]
+    with ThreadPoolExecutor(1) as pool:
+        surveyed = survey(slide, recipe.scale_mpp * MASK_DOWNSAMPLE, pool, lambda: None)
+    grid = Grid.over(slide, recipe)
+    cells = list(surveyed.cells(grid))
+    if slide.is_whole_slide:
+        full = [cell for cell in cells if surveyed.crop(grid.box(cell)).mean() > 0.5] or cells
+        cells = [
+            full[index] for index in sorted(np.random.default_rng(SEED).permutation(len(full))[:MAX_FIELDS_PER_SLIDE])
+        ]
+    alterations = [None, _as_from_a_pyramid] if recipe.augment else [None]
+    return [extractor.measure(slide, surveyed, cells, Stopwatch(), alter) for alter in alterations]
+
+
+def _as_from_a_pyramid(reading: Reading) -> Reading:
+    """Mirrored across the diagonal, and compressed at the model's own scale as a stored level would be."""
+    pixels = np.ascontiguousarray(reading.pixels.swapaxes(0, 1)[::-1, ::-1])
+    compressed = imagecodecs.jpeg8_encode(pixels, level=PYRAMID_JPEG_QUALITY, subsampling="420")
+    return Reading(imagecodecs.jpeg8_decode(compressed), reading.unread.T[::-1, ::-1])
+
+
+def _pack(views: list[list[Field]]) -> dict[str, Any]:
+    arrays: dict[str, Any] = {"counts": np.array([len(view) for view in views])}
+    for index, field in enumerate(field for view in views for field in view):
+        arrays |= {f"{index}.{name}": np.asarray(array) for name, array in vars(field).items()}
+    return arrays
+
+
+def _unpack(arrays: dict[str, Any]) -> list[list[Field]]:
+    def field_at(index: int) -> Field:
+        stored = {column.name: arrays[f"{index}.{column.name}"] for column in fields(Field)}
+        plain = {name: array.item() for name, array in stored.items() if array.ndim == 0}
+        plain |= {name: tuple(stored[name].tolist()) for name in ("cell", "patch_grid")}
+        return Field(**stored | plain)
+
+    ends = np.cumsum(arrays["counts"])
+    return [
+        [field_at(index) for index in range(end - count, end)]
+        for end, count in zip(ends, arrays["counts"], strict=True)
+    ]

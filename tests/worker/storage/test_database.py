@@ -1,0 +1,75 @@
+import stat
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import text
+from sqlalchemy.exc import IntegrityError
+
+from pipeline.errors import HistogateError
+from tests.support.slides import still
+from worker.config.settings import load_settings
+from worker.context import Site
+from worker.results.queries import RECORD_FIELDS
+from worker.storage.database import DatabaseError
+from worker.storage.tables import REVISION, metadata
+
+
+def test_the_migrations_produce_the_declared_schema(service, database):
+    site = service(**database).site
+    with site.database.read() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        assert tuple(connection.execute(text("SELECT * FROM current_results")).keys()) == RECORD_FIELDS
+    assert site.database.revision() == REVISION
+
+
+def test_a_newer_database_is_refused(service, database):
+    site = service(**database)
+    with site.site.database.write() as connection:
+        connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    for start in (lambda: Site.create(site.settings), site.site.database.upgrade):
+        with pytest.raises(DatabaseError, match="Upgrade Histogate"):
+            start()
+
+
+def test_the_database_itself_forbids_an_anomalous_benign_result(service, database, tmp_path):
+    site = service(**database)
+    site.take(still(tmp_path))
+    site.work()
+    with pytest.raises(IntegrityError):
+        site.change("results", anomalous=True)
+
+
+def test_everything_stored_is_private(service, tmp_path):
+    site = service()
+    site.take(still(tmp_path))
+    site.work()
+    paths = [site.settings.data_dir, *site.settings.data_dir.rglob("*")]
+    assert {"spool", "broker", "histogate.db"} <= {path.name for path in paths}
+    assert [path for path in paths if path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)] == []
+
+
+@pytest.mark.parametrize("target", ["sqlite", "postgresql"])
+def test_a_backup_restores_whole_into_either_database(service, database, postgres_server, tmp_path, target):
+    old = service(**database)
+    old.take(still(tmp_path, 0), still(tmp_path, 1, lesion=True))
+    old.work()
+    old.take(still(tmp_path, 2))
+    old.run("db", "backup", tmp_path / "backup")
+    new = service(database_url=postgres_server.new_database() if target == "postgresql" else None)
+    new.run("db", "restore", tmp_path / "backup")
+    assert all(new.rows(table) == old.rows(table) for table in metadata.tables)
+    new.take(still(tmp_path, 3))
+    assert [record["status"] for record in new.work()] == ["analyzed"] * 4
+    with pytest.raises(HistogateError, match="holds slides already"):
+        new.run("db", "restore", tmp_path / "backup")
+
+
+@pytest.mark.parametrize(("neighbors", "mode"), [([], 0o700), (["other.txt"], 0o755)])
+def test_an_existing_data_folder_is_closed_unless_others_use_it(tmp_path, neighbors, mode):
+    tmp_path.chmod(0o755)
+    for name in neighbors:
+        (tmp_path / name).touch()
+    spool = Site.create(load_settings(None, data_dir=tmp_path)).spool
+    paths = (tmp_path, spool.folder, tmp_path / "histogate.db")
+    assert [stat.S_IMODE(path.stat().st_mode) for path in paths] == [mode, 0o700, 0o600]

@@ -1,0 +1,31 @@
+"""The models that one process has loaded, within a memory budget."""
+
+from collections import OrderedDict
+from pathlib import Path
+
+from pipeline.analysis import Model
+from pipeline.encoders.runtime import Runtime, usable_cores
+from pipeline.model.card import CARD_FILE, STARTER
+from worker.config.settings import Settings
+
+
+def runtime_of(settings: Settings) -> Runtime:
+    return Runtime(settings.device, settings.threads or usable_cores(), settings.weights_dir, settings.precision)
+
+
+class Models:
+    def __init__(self, settings: Settings) -> None:
+        self.runtime = runtime_of(settings)
+        self.budget_bytes = settings.model_memory_mb * 2**20
+        self.loaded: OrderedDict[tuple[Path | None, float], Model] = OrderedDict()
+
+    def get(self, folder: Path | None) -> Model:
+        """The one used longest ago makes room. A bundle that was trained again is loaded again."""
+        card = (folder or STARTER) / CARD_FILE
+        key = (folder, card.stat().st_mtime if card.exists() else 0)
+        if key not in self.loaded:
+            self.loaded[key] = Model(folder, self.runtime)
+        self.loaded.move_to_end(key)
+        while len(self.loaded) > 1 and sum(model.size_bytes for model in self.loaded.values()) > self.budget_bytes:
+            self.loaded.popitem(last=False)
+        return self.loaded[key]

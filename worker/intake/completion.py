@@ -1,0 +1,169 @@
+"""Turns a series' instances into one job per scan, once no more are needed."""
+
+import hashlib
+import logging
+from datetime import timedelta
+
+from sqlalchemy import Connection, select
+from sqlalchemy.exc import OperationalError
+
+from dicom_io.header import identity
+from dicom_io.network.arrivals import running_series
+from dicom_io.reading.levels import Level
+from dicom_io.reading.rescans import SHARED_LEVEL
+from dicom_io.reading.scans import Scan, gather
+from pipeline.model.card import read_card
+from worker.config.routing import rule_for
+from worker.context import Site
+from worker.lifecycle import scans
+from worker.lifecycle.conflicts import retire
+from worker.lifecycle.instances import leave_unread, origin_of, refile
+from worker.lifecycle.jobs import enqueue
+from worker.logs import describe_error
+from worker.storage.database import lock
+from worker.storage.instances import identity_of, load_instances
+from worker.storage.rows import ScanRow
+from worker.storage.states import State
+from worker.storage.tables import instances, now, slides
+
+log = logging.getLogger(__name__)
+
+# Many senders open one association per instance. This bridges the gap to the next one.
+GRACE = timedelta(seconds=1.5)
+CANNOT_QUEUE = "It cannot be queued."
+
+
+def _note_transfers(site: Site) -> None:
+    """A series with a transfer in progress is not quiet, however long that takes."""
+    if running := running_series(site.spool.incoming, site.settings.network_timeout_s):
+        with site.database.write() as connection:
+            scans.note_transfers(connection, running)
+
+
+def settle_all(site: Site) -> None:
+    _note_transfers(site)
+    with site.database.read() as connection:
+        waiting = select(slides.c.source).where(slides.c.unsettled, slides.c.active_at < now() - GRACE).distinct()
+        sources = connection.scalars(waiting).all()
+    for source in sources:
+        try:
+            _read_tile_positions(site, source)
+            with site.database.write() as connection:
+                _settle(site, connection, source)
+        except OperationalError:
+            raise
+        except Exception as error:
+            _explain_failure(site, source, error)
+
+
+def _explain_failure(site: Site, source: str, error: Exception) -> None:
+    """After the quiet period it counts as failed. It stays unsettled, so it goes on once the cause is mended."""
+    cause = f"{CANNOT_QUEUE} {describe_error(error)}"
+    with site.database.write() as connection:
+        lock(connection, source)
+        for slide in scans.find_scans(connection, slides.c.source == source, slides.c.unsettled, scans.IN_USE):
+            is_overdue = (now() - slide.active_at).total_seconds() >= site.settings.quiet_period_s
+            if slide.state == State.RECEIVING and slide.reason != cause:
+                log.error("Slide %d: %s", slide.id, cause, exc_info=error)
+            if is_overdue and slide.state in (State.RECEIVING, State.ANALYZED):
+                scans.end_without_result(connection, slide.id, State.FAILED, cause)
+            else:
+                scans.explain_wait(connection, slide, cause)
+
+
+def _read_tile_positions(site: Site, source: str) -> None:
+    """That may take seconds, which must not hold the write lock. The answers are cached."""
+    with site.database.read() as connection:
+        ids = connection.scalars(select(slides.c.id).where(slides.c.source == source, scans.IN_USE)).all()
+        received = load_instances(connection, site.spool, *ids)
+    for scan in gather(received):
+        for level in scan.levels:
+            _ = level.missing
+
+
+def _settle(site: Site, connection: Connection, source: str) -> None:
+    lock(connection, source)
+    in_use = scans.find_scans(connection, slides.c.source == source, scans.IN_USE)
+    known = {slide.id: scans.lock_scan(connection, slide.id) for slide in in_use}
+    if not known or (silence := now() - max(slide.active_at for slide in known.values())) < GRACE:
+        return
+    of_series = instances.c.slide_id.in_(known)
+    owners = {
+        row.sop_instance_uid: row.slide_id
+        for row in connection.execute(select(instances.c.sop_instance_uid, instances.c.slide_id).where(of_series))
+    }
+    unclaimed = {slide_id: known[slide_id] for slide_id in sorted(set(owners.values()))}
+    received = load_instances(connection, site.spool, *known)
+    arrival = {instance.sop_instance_uid: place for place, instance in enumerate(received)}
+
+    def first_arrival(scan: Scan) -> int:
+        return min((arrival[level.first.sop_instance_uid] for level in scan.levels), default=0)
+
+    # A rescan's instances are filed with the earlier scan's slide, which must not fall to the rescan.
+    for scan in sorted(gather(received), key=first_arrival):
+        uids = [instance.sop_instance_uid for instance in scan.instances]
+        # A scan keeps the slide that already had its input, so that ids and results stay put.
+        keys = {_input_key(scan, level) for level in scan.levels}
+        candidates = [slide for slide in unclaimed.values() if slide.id in {owners[uid] for uid in uids}]
+        candidates.sort(key=lambda slide: slide.input_key not in keys)
+        slide = unclaimed.pop(candidates[0].id) if candidates else _add_sibling(site, connection, scan, known, owners)
+        if moved := [uid for uid in uids if owners[uid] != slide.id]:
+            refile(connection, known, moved, slide.id)
+        # A job sees only its own scan, and could not tell that the level fits another too.
+        if shared := [instance.sop_instance_uid for instance in scan.instances if instance.skip_reason == SHARED_LEVEL]:
+            leave_unread(connection, slide.id, shared, SHARED_LEVEL)
+        _settle_scan(site, connection, slide, scan, is_quiet=silence.total_seconds() >= site.settings.quiet_period_s)
+    for slide in unclaimed.values():
+        retire(connection, slide.id, State.MERGED, "Its images turned out to be levels of another scan in the series.")
+
+
+def _add_sibling(
+    site: Site, connection: Connection, scan: Scan, known: dict[int, ScanRow], owners: dict[str, int]
+) -> ScanRow:
+    uid = (scan.levels[0].first if scan.levels else scan.instances[0]).sop_instance_uid
+    host = known[owners[uid]]
+    try:
+        who = identity(scan.stated_header)
+    except FileNotFoundError:
+        who = identity_of(connection, site.spool, host)
+    return scans.add_sibling(connection, host, who, origin_of(connection, host, uid))
+
+
+def _settle_scan(site: Site, connection: Connection, slide: ScanRow, scan: Scan, *, is_quiet: bool) -> None:
+    if slide.input_key and scan.levels and not any(part.path.exists() for part in scan.levels[0].parts):
+        # The full-size level was read and purged. A label or a smaller level that comes now changes nothing.
+        _leave_as_it_is(connection, slide)
+        return
+    rule = rule_for(site.settings, scan, slide.sender)
+    scan = scan.sized(true_mpp=rule.true_mpp, fallback_mpp=rule.mpp)
+    mpp = read_card(rule.model).mpp
+    lacks = None if rule.skip else scan.lacks(mpp)
+    if lacks and not is_quiet:
+        scans.explain_wait(connection, slide, lacks)
+        return
+    key, usable_keys = "no level", set()
+    if scan.levels:
+        level = scan.level_at(mpp)
+        key = _input_key(scan, level)
+        # A cheaper or a finer level that comes late changes nothing, if the one that was read sufficed.
+        finer = scan.levels[: scan.levels.index(level)]
+        usable_keys = {_input_key(scan, other) for other in finer if other.missing is None}
+    if slide.input_key in {key, *usable_keys}:
+        _leave_as_it_is(connection, slide)
+    else:
+        scans.settle(connection, slide.id, key, incomplete=bool(lacks and scan.missing(mpp)))
+        enqueue(connection, slide.id, rule)
+
+
+def _leave_as_it_is(connection: Connection, slide: ScanRow) -> None:
+    scans.settle(connection, slide.id, slide.input_key, incomplete=slide.incomplete)
+    if slide.state == State.REANALYSIS_FAILED and CANNOT_QUEUE in (slide.reason or ""):
+        scans.move(connection, slide.id, State.ANALYZED)
+
+
+def _input_key(scan: Scan, level: Level) -> str:
+    names = sorted(part.sop_instance_uid for part in level.parts)
+    if scan.given_mpp and level is not scan.levels[0]:
+        # A rule's pixel size is that of the largest level, so a larger one gives this level another scale.
+        names.append(str(scan.levels[0].first.width_px))
+    return hashlib.sha256(" ".join(names).encode()).hexdigest()

@@ -1,0 +1,68 @@
+"""Analyzes files without the service, and writes their pictures and reports."""
+
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+from pydicom import Dataset
+from rich.progress import Progress
+
+from pipeline.analysis import Model
+from pipeline.batch import Batch
+from pipeline.errors import ComputationError, NotAnalyzableError, UnreadableError
+from pipeline.findings import Findings
+from worker.analysis.outputs import FILE_NAMES, RESULT_FIELDS, build_outputs, region_fields, result_fields
+from worker.cli.options import err
+from worker.config.routing import header_tissue, stain_mismatch
+from worker.intake.files.inputs import Input, input_names
+
+
+def analyze_inputs(
+    inputs: list[Input], model: Model, mpp: float | None, tissue: str | None, out_dir: Path | None
+) -> Generator[dict[str, Any], None, None]:
+    """One result record for each input, in order. `mpp` and `tissue` serve where a file states none."""
+    batch, bar = Batch(model), Progress(console=err, transient=True, disable=not err.is_terminal, redirect_stdout=False)
+
+    def findings_of(entry: Input) -> Findings:
+        slide, header = entry.open(mpp), entry.scan.header if entry.scan else Dataset()
+        if reason := stain_mismatch(header, model.card):
+            raise NotAnalyzableError(reason)
+        task = bar.add_task("Analyzing", total=1, visible=False)
+        try:
+            return batch.analyze(
+                slide,
+                header_tissue(header) or tissue,
+                lambda share: bar.update(task, completed=share, visible=slide.is_whole_slide),
+            )
+        finally:
+            bar.remove_task(task)
+
+    def record_of(job: tuple[Input, Path | None]) -> dict[str, Any]:
+        entry, folder = job
+        record: dict[str, Any] = {"source": str(entry.path), "status": "analyzed", **dict.fromkeys(RESULT_FIELDS)}
+        try:
+            findings = findings_of(entry)
+        except (ComputationError, NotAnalyzableError, UnreadableError) as error:
+            status = "skipped" if isinstance(error, NotAnalyzableError) else "failed"
+            return record | {"status": status, "reason": str(error), "regions": []}
+        if folder:
+            _write_outputs(findings, entry, folder)
+        return record | result_fields(findings) | {"regions": region_fields(findings, entry.scan)}
+
+    if out_dir:
+        out_dir.mkdir(parents=True, exist_ok=True)
+    folders = [out_dir and out_dir / name for name in input_names(inputs)]
+    with bar:
+        yield from batch.map(record_of, zip(inputs, folders, strict=True))
+
+
+def _write_outputs(findings: Findings, entry: Input, folder: Path) -> None:
+    outputs = build_outputs(findings, entry.scan)
+    folder.mkdir(exist_ok=True)
+    for name in FILE_NAMES:
+        # A file from an earlier run would pass for part of this one.
+        (folder / name).unlink(missing_ok=True)
+    for name, content in outputs.files.items():
+        (folder / name).write_bytes(content)
+    if outputs.undeliverable:
+        err.print(f"{entry.path}: {outputs.undeliverable}")

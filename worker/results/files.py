@@ -1,0 +1,15 @@
+"""A result's stored files."""
+
+from sqlalchemy import Connection, select
+
+from worker.storage.history import NotFoundError
+from worker.storage.tables import artifacts, results
+
+
+def load_file(connection: Connection, result_id: int, name: str) -> tuple[int, bytes]:
+    """The slide's id, and the file's content."""
+    stored = select(results.c.slide_id, artifacts.c.content).join_from(artifacts, results)
+    found = connection.execute(stored.where(results.c.id == result_id, artifacts.c.name == name)).first()
+    if found is None:
+        raise NotFoundError(f"Result {result_id} has no such file.")
+    return found.slide_id, found.content

@@ -1,0 +1,94 @@
+"""The folder that holds received instances, under random names that say nothing about them."""
+
+import hashlib
+import os
+import shutil
+import struct
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from dicom_io.network.incoming import Incoming
+from worker.config.settings import Settings
+from worker.storage.database import SQLITE_FILE
+
+CHUNK_BYTES = 2**20
+META_LENGTH_AT = 140
+OWN_ENTRIES = ("spool", "broker", SQLITE_FILE)
+
+
+def private_folder(path: Path) -> Path:
+    path.mkdir(0o700, parents=True, exist_ok=True)
+    if path.stat().st_mode & 0o077:
+        path.chmod(0o700)
+    return path
+
+
+def data_folder(settings: Settings) -> Path:
+    """A folder that others use too, such as /srv, keeps its permissions. What we put into it is private anyway."""
+    path = settings.data_dir
+    is_shared = path.is_dir() and not all(entry.name.startswith(OWN_ENTRIES) for entry in path.iterdir())
+    return path if is_shared else private_folder(path)
+
+
+class Spool:
+    def __init__(self, settings: Settings) -> None:
+        self.folder = private_folder(data_folder(settings) / "spool")
+        self.incoming = Incoming(private_folder(self.folder / "incoming"), int(settings.min_free_gb * 1e9))
+        # Holds a folder for each file that is being taken from a watched folder.
+        self.converting = private_folder(self.folder / "converting")
+
+    def path(self, file_name: str) -> Path:
+        return self.folder / file_name[:2] / file_name
+
+    def keep(self, synced: Path) -> Path:
+        target = self.path(synced.name)
+        if not target.parent.exists():
+            private_folder(target.parent)
+            sync_to_disk(self.folder)
+        synced.rename(target)
+        sync_to_disk(target.parent)
+        return target
+
+    def remove(self, file_names: Iterable[str | None]) -> None:
+        for file_name in filter(None, file_names):
+            self.path(file_name).unlink(missing_ok=True)
+
+    def remove_abandoned_conversions(self, after_s: float) -> None:
+        for workspace in self.converting.glob("*"):
+            with suppress(FileNotFoundError):
+                if time.time() - workspace.stat().st_mtime > after_s:
+                    shutil.rmtree(workspace)
+
+
+def dataset_bytes(path: Path) -> int:
+    return path.stat().st_size - _dataset_start(path)
+
+
+def dataset_sha256(path: Path, first_bytes: int | None = None) -> str:
+    """Leaves out the file meta group, which differs with the way an instance came."""
+    digest, left = hashlib.sha256(), dataset_bytes(path) if first_bytes is None else first_bytes
+    with path.open("rb") as file:
+        file.seek(_dataset_start(path))
+        while chunk := file.read(min(CHUNK_BYTES, left)):
+            digest.update(chunk)
+            left -= len(chunk)
+    return digest.hexdigest()
+
+
+def _dataset_start(path: Path) -> int:
+    with path.open("rb") as file:
+        start = file.read(META_LENGTH_AT + 4)
+    if start[132:138] != b"\x02\x00\x00\x00UL":
+        return 132
+    return int(META_LENGTH_AT + 4 + struct.unpack_from("<I", start, META_LENGTH_AT)[0])
+
+
+def sync_to_disk(path: Path) -> None:
+    """A file or a folder."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
