@@ -56,15 +56,15 @@ at FROM n
 """
 
 
-def fill(site, count):
+def fill(lab, count):
     seconds_ago = f"({count} - i) * {YEARS * 365 * 86400 // count}"
-    is_sqlite = site.site.database.is_sqlite
+    is_sqlite = lab.context.database.is_sqlite
     moment = (
         f"datetime('now', -({seconds_ago}) || ' seconds') || '.000000'"
         if is_sqlite
         else f"now() - {seconds_ago} * interval '1 second'"
     )
-    with site.site.database.write() as connection:
+    with lab.context.database.write() as connection:
         connection.execute(
             text("PRAGMA cache_size = -2000000" if is_sqlite else "SET session_replication_role = replica")
         )
@@ -74,7 +74,7 @@ def fill(site, count):
             connection.execute(text("SET session_replication_role = DEFAULT"))
     if not is_sqlite:
         # As autovacuum would have long since.
-        with site.site.database.read().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        with lab.context.database.read().execution_options(isolation_level="AUTOCOMMIT") as connection:
             connection.execute(text("VACUUM ANALYZE"))
             connection.execute(text("CHECKPOINT"))
     # Each request commits an audit row, which would wait behind the gigabytes just written.
@@ -130,22 +130,22 @@ def requests(count):
 
 
 def measure(folder, count, database_url):
-    site, exported = Service(folder, database_url=database_url), []
+    lab, exported = Service(folder, database_url=database_url), []
     try:
-        fill(site, count)
-        site.start("console")
-        token = site.run("token", "issue", "benchmark").stdout.strip()
-        with httpx.Client(base_url=site.url, headers={"Authorization": f"Bearer {token}"}, timeout=120) as client:
+        fill(lab, count)
+        lab.start("console")
+        token = lab.run("token", "issue", "benchmark").stdout.strip()
+        with httpx.Client(base_url=lab.url, headers={"Authorization": f"Bearer {token}"}, timeout=120) as client:
             times_s = {
                 name: [timed_s(lambda path=path: client.get(path()).raise_for_status()) for _ in range(41)][1:]
                 for name, path in requests(count).items()
             }
             export_s = timed_s(lambda: exported.append(client.get("/api/results/export?verdict=malignant").text))
         line("CSV export through the API, results per second", exported[0].count("\n") / export_s)
-        line("`histogate status`, seconds", best_s(lambda: histogate("status", "--config", site.config)))
+        line("`histogate status`, seconds", best_s(lambda: histogate("status", "--config", lab.config)))
         return {name: 1000 * float(np.percentile(own, 95)) for name, own in times_s.items()}
     finally:
-        site.close()
+        lab.close()
 
 
 def main():

@@ -63,15 +63,15 @@ def stow_s(url, paths, token=""):
 
 def histogate_s(workbench, paths, *, by_web):
     """Also returns the receiving process's peak memory."""
-    with workbench.passing() as folder, closing(Service(folder / "site")) as site:
-        site.start("console" if by_web else "listen")
+    with workbench.passing() as folder, closing(Service(folder / "site")) as lab:
+        lab.start("console" if by_web else "listen")
         if by_web:
-            token = site.run("token", "issue", "benchmark", "--role", "store").stdout.strip()
-            seconds = stow_s(f"{site.url}/dicom-web", paths, token)
+            token = lab.run("token", "issue", "benchmark", "--role", "store").stdout.strip()
+            seconds = stow_s(f"{lab.url}/dicom-web", paths, token)
         else:
-            seconds = storescu_s("HISTOGATE", site.settings.dicom_port, paths)
-        assert len(site.rows("instances")) == len(paths)
-        return seconds, peak_mb(site.child("console" if by_web else "listener").pid)
+            seconds = storescu_s("HISTOGATE", lab.settings.dicom_port, paths)
+        assert len(lab.rows("instances")) == len(paths)
+        return seconds, peak_mb(lab.child("console" if by_web else "listener").pid)
 
 
 def orthanc_s(workbench, paths, *, by_web):

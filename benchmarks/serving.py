@@ -37,10 +37,10 @@ def measure(workbench):
     files = [path for slide in slides for path in sorted(slide.iterdir())]
     with TimedArchive() as archive:
         settings = {"model": str(model), "send_to": [archive.address], "lease_s": 30}
-        with closing(Service(workbench.scratch() / "site", **settings)) as site:
-            site.start()
-            still_latency(site, archive, workbench.scratch())
-            service_s = storescu_s("HISTOGATE", site.settings.dicom_port, files)
+        with closing(Service(workbench.scratch() / "site", **settings)) as lab:
+            lab.start()
+            still_latency(lab, archive, workbench.scratch())
+            service_s = storescu_s("HISTOGATE", lab.settings.dicom_port, files)
             service_s += timed_s(lambda: archive.wait(SLIDE_COUNT))
         command_s, *_ = run_measured(HISTOGATE, "analyze", *slides, "--model", model, "--out", workbench.scratch())
         work = f"{SLIDE_COUNT} slides of {SLIDE_MM2} mm², from first byte to last report"
@@ -49,16 +49,16 @@ def measure(workbench):
         compare("The same on two one-core workers, with PostgreSQL and Redis", two_s, "One", one_s, "s", "1.8×")
     for work, arguments, goal in (
         ("`--help`", ["--help"], "0.5 s"),
-        ("`status`", ["status", "--config", site.config], "0.5 s"),
+        ("`status`", ["status", "--config", lab.config], "0.5 s"),
         ("`analyze` of one image, cold", ["analyze", bach_rows()[1].path, "--mpp", BACH_MPP, "--model", model], "3 s"),
     ):
         line(work, f"{best_s(lambda arguments=arguments: histogate(*arguments)):.2f} s", "", "", "", goal)
 
 
-def still_latency(site, archive, folder):
+def still_latency(lab, archive, folder):
     latencies_s = []
     for row in bach_rows()[1::6][:STILL_COUNT]:
-        assert not site.send(save(wrap_still(open_image(row.path, BACH_MPP), Subject("P")), folder))
+        assert not lab.send(save(wrap_still(open_image(row.path, BACH_MPP), Subject("P")), folder))
         latencies_s.append(timed_s(lambda: archive.wait(1)))
         time.sleep(0.2)
     work = "A still image, from the end of C-STORE to its report in the archive, 95th percentile"
@@ -68,11 +68,11 @@ def still_latency(site, archive, folder):
 def workers_s(workbench, settings, archive, files, count):
     with Postgres() as postgres, Redis(workbench.scratch()) as redis:
         stack = {"database_url": postgres.new_database(), "broker_url": redis.url, "threads": 1}
-        with closing(Service(workbench.scratch() / "site", **settings, **stack)) as site:
+        with closing(Service(workbench.scratch() / "site", **settings, **stack)) as lab:
             for command in ["listen", *["work"] * count]:
-                site.start(command)
-            site.run("pause")
-            storescu_s("HISTOGATE", site.settings.dicom_port, files)
-            site.until(lambda: len(site.rows("jobs")) == SLIDE_COUNT)
-            site.run("resume")
+                lab.start(command)
+            lab.run("pause")
+            storescu_s("HISTOGATE", lab.settings.dicom_port, files)
+            lab.until(lambda: len(lab.rows("jobs")) == SLIDE_COUNT)
+            lab.run("resume")
             return timed_s(lambda: archive.wait(SLIDE_COUNT))

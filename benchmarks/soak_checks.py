@@ -15,8 +15,8 @@ def find_flaws(lab, stories):
     reports = defaultdict(list)
     for report in lab.archive.reports:
         reports[report.PatientID].append(report)
-    kept = {row.patient_id for row in lab.site.rows("studies")}
-    kept |= {pydicom.dcmread(path, stop_before_pixels=True).PatientID for path in lab.site.spooled()}
+    kept = {row.patient_id for row in lab.context.rows("studies")}
+    kept |= {pydicom.dcmread(path, stop_before_pixels=True).PatientID for path in lab.context.spooled()}
     flaws = [
         ("sent after a correction or an erasure", patient)
         for patient, stopped_at in lab.stopped_at.items()

@@ -42,11 +42,11 @@ def test_documented_settings_load(tmp_path, block):
 
 
 def test_documented_queries_find_the_result(service, database, lesion_slide):
-    site = service(**database)
-    site.take(*lesion_slide)
-    site.settle()
-    site.work()
-    with site.site.database.read() as connection:
+    lab = service(**database)
+    lab.take(*lesion_slide)
+    lab.queue_complete()
+    lab.work()
+    with lab.context.database.read() as connection:
         assert [bool(connection.execute(text(query)).all()) for query in blocks("sql")] == [True] * 3
 
 

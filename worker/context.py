@@ -10,7 +10,7 @@ from worker.storage.spool import Spool, data_folder
 
 
 @dataclass
-class Site:
+class Context:
     settings: Settings
     database: Database
 

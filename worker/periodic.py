@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Every:
+class Periodic:
     """Calls a function from a thread of its own while the `with` block runs. An error does not stop it."""
 
     interval_s: float

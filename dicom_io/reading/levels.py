@@ -17,13 +17,13 @@ from pipeline.errors import HistogateError
 class Level:
     """One resolution: a single instance, the parts of a concatenation, or sparse pieces."""
 
-    parts: Sequence[Instance]
+    instances: Sequence[Instance]
     # Of the scan at this resolution, where planes come as instances of their own. The parts are one of those.
     plane_count: int = 1
 
     @property
     def first(self) -> Instance:
-        return self.parts[0]
+        return self.instances[0]
 
     @property
     def name(self) -> str:
@@ -40,9 +40,13 @@ class Level:
     @cached_property
     def missing(self) -> str | None:
         """What makes the level incomplete. Completion waits for it, and the reader passes it on to the verdict."""
-        first, last, frame_count = self.first, self.parts[-1], sum(part.frame_count for part in self.parts)
-        if first.concatenation_total and len(self.parts) < first.concatenation_total:
-            return f"{self.name} has {len(self.parts)} of its {first.concatenation_total} parts."
+        first, last, frame_count = (
+            self.first,
+            self.instances[-1],
+            sum(instance.frame_count for instance in self.instances),
+        )
+        if first.concatenation_total and len(self.instances) < first.concatenation_total:
+            return f"{self.name} has {len(self.instances)} of its {first.concatenation_total} parts."
         if first.full_frame_count and frame_count < first.full_frame_count and not self.planes_held:
             return f"{self.name} has {frame_count} of its {first.full_frame_count} frames."
         if first.concatenation_uid is not None and last.frame_offset + last.frame_count > frame_count:
@@ -67,8 +71,8 @@ class Level:
     @cached_property
     def planes_held(self) -> int | None:
         """Set if the header counts the planes of a whole stack, while these instances hold only some, each in full."""
-        first, frame_count = self.first, sum(part.frame_count for part in self.parts)
-        is_closed = first.concatenation_uid is None or len(self.parts) == first.concatenation_total
+        first, frame_count = self.first, sum(instance.frame_count for instance in self.instances)
+        is_closed = first.concatenation_uid is None or len(self.instances) == first.concatenation_total
         if not (is_closed and first.full_frame_count and frame_count < first.full_frame_count):
             return None
         stated = count(self.header, "TotalPixelMatrixFocalPlanes", 1)
@@ -81,7 +85,9 @@ class Level:
         if self.first.full_frame_count or self.first.concatenation_total:
             return Coverage.EVERY_TILE
         try:
-            return _cached_coverage(tuple(self.parts), tuple(part.path.stat().st_mtime_ns for part in self.parts))
+            return _cached_coverage(
+                tuple(self.instances), tuple(instance.path.stat().st_mtime_ns for instance in self.instances)
+            )
         except (OSError, HistogateError):
             return Coverage.GAPS
 
@@ -98,7 +104,7 @@ def levels_of(volumes: Iterable[Instance]) -> list[Level]:
         groups[instance.width_px, instance.height_px, group].setdefault(part, instance)
     by_size: dict[tuple[int, int], list[Level]] = defaultdict(list)
     for (width_px, height_px, _), parts in groups.items():
-        by_size[width_px, height_px].append(Level(sorted(parts.values(), key=lambda part: part.frame_offset)))
+        by_size[width_px, height_px].append(Level(sorted(parts.values(), key=lambda part: instance.frame_offset)))
     return [_middle_plane(by_size[size]) for size in sorted(by_size, reverse=True)]
 
 

@@ -121,7 +121,7 @@ class Scan:
             return f"The finest level so far has {self.mpp:.3g} µm/px, and the model needs {mpp:.3g}."
         return self.level_at(mpp).missing
 
-    def lacks(self, mpp: float) -> str | None:
+    def why_incomplete(self, mpp: float) -> str | None:
         """What is worth waiting for: whatever is missing, and what may yet come although nothing is."""
         if not self.is_whole_slide:
             return None

@@ -31,11 +31,11 @@ def split_series(instances: Sequence[Instance]) -> list[list[Instance]]:
         near = [scan for scan in scans if _starts_near(volume, scan[0])]
         same_frame = [scan for scan in near if scan[0].frame_of_reference_uid == volume.frame_of_reference_uid]
         # Some converters give each level its own frame of reference.
-        rivals = same_frame or (near if len(sizes_in_frame[volume.frame_of_reference_uid]) == 1 else [])
+        neighbors = same_frame or (near if len(sizes_in_frame[volume.frame_of_reference_uid]) == 1 else [])
         owners = (
             [scan for scan in same_frame if _is_same_level(volume, scan[0])]
-            or [scan for scan in rivals if _fits(volume, scan[0])]
-            or [scan for scan in rivals if _has_shape_of(volume, scan[0])]
+            or [scan for scan in neighbors if _fits(volume, scan[0])]
+            or [scan for scan in neighbors if _has_shape_of(volume, scan[0])]
         )
         if len(owners) > 1:
             owners[0].append(replace(volume, skip_reason=SHARED_LEVEL))

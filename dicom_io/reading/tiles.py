@@ -21,7 +21,7 @@ MAX_PLANES_TRIED = 32
 class Tiles:
     def __init__(self, level: Level) -> None:
         self.level = level
-        self.parts = [Frames(part.path) for part in level.parts]
+        self.parts = [Frames(instance.path) for instance in level.instances]
         self.header = self.parts[0].header
         self.width_px, self.height_px = level.first.width_px, level.first.height_px
         self.tile_width_px, self.tile_height_px = count(self.header, "Columns"), count(self.header, "Rows")
@@ -75,7 +75,7 @@ class Tiles:
             raise UnreadableError("The frames neither fill the image nor state their positions.")
         self.plane_count = self.level.planes_held or count(self.header, "TotalPixelMatrixFocalPlanes", 1)
         tiles = np.arange(columns * rows)
-        firsts = np.array([part.frame_offset for part in self.level.parts])
+        firsts = np.array([instance.frame_offset for instance in self.level.instances])
         counts = np.array([part.count for part in self.parts])
 
         def locate(plane: int) -> tuple[Integers, Integers]:

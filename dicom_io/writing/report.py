@@ -48,7 +48,7 @@ SQUARE_MM = Code("mm2", "UCUM", "square millimeter")
 
 def build_report(scan: Scan, findings: Findings, supersedes: Sequence[Dataset] = ()) -> Dataset:
     header = scan.header
-    evidence = [clean_source(header, part) for level in scan.levels for part in level.parts]
+    evidence = [clean_source(header, instance) for level in scan.levels for instance in level.instances]
     groups = _Groups(header, evidence[0], scan.is_whole_slide, findings)
     content = hd.sr.MeasurementReport(
         observation_context=_observation_context(header, findings),

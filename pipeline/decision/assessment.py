@@ -39,7 +39,7 @@ def assess(scores: Sequence[FieldScore], card: Card, missing: str | None = None)
     return _with_anomaly(_with_malignancy(assessment, scored), scored, card)
 
 
-def strangeness(field: FieldScore) -> float:
+def damped_anomaly(field: FieldScore) -> float:
     return float(damped(field.anomaly or 0, field.fullness)) if field.unfamiliar not in (BLURRED, DARK) else 0
 
 
@@ -98,7 +98,7 @@ def _with_anomaly(assessment: Assessment, scored: Sequence[FieldScore], card: Ca
     if scored[0].anomaly is None:
         return assessment
     allowance = area_allowance(scored)
-    anomaly_score = max(map(strangeness, scored)) - allowance
+    anomaly_score = max(map(damped_anomaly, scored)) - allowance
     return replace(
         assessment,
         anomaly_score=anomaly_score,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from pipeline.decision.assessment import area_allowance, strangeness
+from pipeline.decision.assessment import area_allowance, damped_anomaly
 from pipeline.decision.mandate import Mandate
 from pipeline.decision.scoring import FieldScore, clusters, sigmoid
 from pipeline.findings import Judgment, Point, Region, RegionKind
@@ -35,7 +35,7 @@ def find_regions(
         is_suspicious = field.log_odds is not None and sigmoid(field.evidence) > mandate.suspicious_from
         kinds = {
             RegionKind.SUSPICIOUS: is_scored and is_suspicious,
-            RegionKind.ANOMALOUS: is_scored and not is_suspicious and strangeness(field) > anomalous_from,
+            RegionKind.ANOMALOUS: is_scored and not is_suspicious and damped_anomaly(field) > anomalous_from,
             RegionKind.UNREAD: field.unread_mm2,
             # Blur and folds are measured against the model's own tissue.
             RegionKind.ARTIFACT: field.inked_mm2 or (mandate.shows_scores and field.artifact_mm2),
@@ -50,7 +50,7 @@ def find_regions(
         ranked = sorted(clusters(fields), key=_worst_evidence if is_ranked else _extent, reverse=True)
         for cluster in ranked[: MAX_REGIONS[kind]]:
             peak = max(
-                cluster, key=lambda field: (field.evidence,) if is_ranked else (field.inked_mm2, strangeness(field))
+                cluster, key=lambda field: (field.evidence,) if is_ranked else (field.inked_mm2, damped_anomaly(field))
             )
             region = Region(
                 kind=kind,

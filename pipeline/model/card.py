@@ -105,7 +105,7 @@ PRESETS = {
 }
 
 
-class Limits(Frozen):
+class FieldThresholds(Frozen):
     """Thresholds and scales, all from patients that the part in question was not fitted on."""
 
     benign_below: float
@@ -185,7 +185,7 @@ class Card(Description):
     recipe: Recipe
     # The version that format 1 was trained with.
     preprocessing_version: int = 2
-    limits: Limits
+    limits: FieldThresholds
     rule: VerdictRule = VerdictRule()
     validation: Validation | None = None
     subtypes: dict[str, Label] = {}

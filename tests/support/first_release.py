@@ -23,32 +23,32 @@ from worker.storage.tables import REVISION
 from worker.upkeep.retention import purge
 
 
-def fill(site, files):
+def fill(lab, files):
     # 1: purged.
-    site.take(still(files, 1))
-    site.work()
-    purge(site.site)
-    site.configure(retention_days=7)
+    lab.take(still(files, 1))
+    lab.work()
+    purge(lab.context)
+    lab.configure(retention_days=7)
 
     # 2: a whole slide with regions and a label. 3: held against it. 4: unfamiliar. 5: failed.
     level = Level(synthetic_slide(1, lesion=True), 2)
-    site.take(level.save(files), level.copy(PatientID="P-OTHER").save(files))
+    lab.take(level.save(files), level.copy(PatientID="P-OTHER").save(files))
     strange = (synthetic_field(0, lesion=False)[..., [0, 2, 1]] * [0.8, 0.7, 0.6]).astype(np.uint8, order="C")
-    site.take(save(wrap_still(StillImage(strange, PixelSize(1, 1)), Subject("P-4", "Müller^Jörg")), files))
+    lab.take(save(wrap_still(StillImage(strange, PixelSize(1, 1)), Subject("P-4", "Müller^Jörg")), files))
     cut = still(files, 5)
     cut.write_bytes(cut.read_bytes()[:50_000])
-    site.take(cut)
-    site.settle()
-    site.work()
-    set_label(site.site.database, site.rows("review_fields")[-1].id, "malignant", "reviewer")
+    lab.take(cut)
+    lab.queue_complete()
+    lab.work()
+    set_label(lab.context.database, lab.rows("review_fields")[-1].id, "malignant", "reviewer")
 
 
-def add_unfinished(site, files):
+def add_unfinished(lab, files):
     # 6: analyzed while the archive is away. 7: queued.
-    site.take(still(files, 6, lesion=True))
-    site.work()
-    site.take(still(files, 7))
-    act(site.site, "urgent", 7, "operator")
+    lab.take(still(files, 6, lesion=True))
+    lab.work()
+    lab.take(still(files, 7))
+    act(lab.context, "urgent", 7, "operator")
 
 
 if __name__ == "__main__":
@@ -58,10 +58,10 @@ if __name__ == "__main__":
     for kind, url in (("sqlite", None), ("postgresql", sys.argv[2])):
         with Archive() as archive:
             destinations = [{"name": "pacs", "address": archive.address}]
-            site = Service(folder / kind, model=model, database_url=url, destinations=destinations, retention_days=0)
-            fill(site, folder / "sent")
-        add_unfinished(site, folder / "sent")
-        site.run("db", "backup", folder / kind / "backup")
-        (folder / kind / "written.json").write_text(json.dumps(site.written, default=str))
-        (folder / kind / "records.json").write_text(json.dumps(site.records(), default=str))
-        site.close()
+            lab = Service(folder / kind, model=model, database_url=url, destinations=destinations, retention_days=0)
+            fill(lab, folder / "sent")
+        add_unfinished(lab, folder / "sent")
+        lab.run("db", "backup", folder / kind / "backup")
+        (folder / kind / "written.json").write_text(json.dumps(lab.written, default=str))
+        (folder / kind / "records.json").write_text(json.dumps(lab.records(), default=str))
+        lab.close()

@@ -90,19 +90,19 @@ def main(folder):
     os.environ.pop("ORT_DISABLE_TELEMETRY", None)
     webhook = {"url": "http://127.0.0.1:1000/notices", "secret": "sixteen characters"}
     with Archive() as archive:
-        site = Service(folder / "site", send_to=[archive.address], webhook=webhook)
+        lab = Service(folder / "site", send_to=[archive.address], webhook=webhook)
         try:
-            site.start()
-            assert site.send(Level().save(folder)) == []
-            (record,) = site.finished(1)
-            httpx.get(f"{site.url}/metrics", trust_env=False).raise_for_status()
-            maps = Path(f"/proc/{site.child('analysis').pid}/maps").read_text()
+            lab.start()
+            assert lab.send(Level().save(folder)) == []
+            (record,) = lab.finished(1)
+            httpx.get(f"{lab.url}/metrics", trust_env=False).raise_for_status()
+            maps = Path(f"/proc/{lab.child('analysis').pid}/maps").read_text()
             # What a library does at exit counts too.
-            site.processes[0].terminate()
-            site.processes[0].wait()
+            lab.processes[0].terminate()
+            lab.processes[0].wait()
         finally:
-            site.close()
-    ports = (proxy.server_port, archive.port, site.settings.dicom_port, site.settings.http_port)
+            lab.close()
+    ports = (proxy.server_port, archive.port, lab.settings.dicom_port, lab.settings.http_port)
     seen = {
         "delivery": record["delivery"],
         "ran_onnx": "onnxruntime" in maps and record["seconds"]["features"] > 0,

@@ -16,12 +16,12 @@ from typer.testing import CliRunner
 from dicom_io.network.dimse.sender import Client
 from dicom_io.network.peers import Peer
 from tests.support.waiting import eventually, free_port
-from worker.analysis.task import Analyst
+from worker.analysis.task import AnalysisTask
 from worker.cli.main import app
 from worker.config.settings import load_settings
-from worker.context import Site
-from worker.delivery.task import Courier
-from worker.intake.completion import settle_all
+from worker.context import Context
+from worker.delivery.task import DeliveryTask
+from worker.intake.completion import queue_complete_scans
 from worker.intake.receive import Intake
 from worker.results.filters import Filters
 from worker.results.queries import find_all
@@ -57,7 +57,7 @@ class Service:
     def __init__(self, folder, **settings):
         folder.mkdir(parents=True)
         self.folder, self.config, self.log_path = folder, folder / "histogate.toml", folder / "log.txt"
-        self.processes, self.site = [], None
+        self.processes, self.context = [], None
         self.written = {"data_dir": "data", "dicom_port": free_port(), "http_port": free_port(), **QUICK}
         self.log_path.touch()
         self.configure(**settings)
@@ -66,9 +66,9 @@ class Service:
         self.written |= settings
         self.config.write_text("".join(f"{k} = {as_toml(v)}\n" for k, v in self.written.items() if v is not None))
         self.settings = load_settings(self.config)
-        if self.site:
-            self.site.database.engine.dispose()
-        self.site = Site.create(self.settings)
+        if self.context:
+            self.context.database.engine.dispose()
+        self.context = Context.create(self.settings)
         self.address = f"HISTOGATE@127.0.0.1:{self.settings.dicom_port}"
         self.url = self.settings.console_url
 
@@ -107,7 +107,7 @@ class Service:
         for process in self.processes:
             if process.returncode is None:
                 self.kill(process)
-        self.site.database.engine.dispose()
+        self.context.database.engine.dispose()
 
     def run(self, *arguments):
         return invoke(*arguments, "--config", self.config)
@@ -121,14 +121,14 @@ class Service:
         return [error for _, error in client.store_files(paths) if error]
 
     def records(self):
-        return list(find_all(self.site.database, Filters(order="oldest")))
+        return list(find_all(self.context.database, Filters(order="oldest")))
 
     def rows(self, table):
-        with self.site.database.read() as connection:
+        with self.context.database.read() as connection:
             return connection.execute(select(getattr(tables, table)).order_by("id")).all()
 
     def change(self, table, **columns):
-        with self.site.database.write() as connection:
+        with self.context.database.write() as connection:
             connection.execute(update(getattr(tables, table)).values(**columns))
 
     def finished(self, count, timeout_s=90):
@@ -142,29 +142,29 @@ class Service:
         return self.until(probe, timeout_s)
 
     def spooled(self):
-        return sorted(self.site.spool.folder.glob("??/*"))
+        return sorted(self.context.spool.folder.glob("??/*"))
 
     def take(self, *paths, sender="SCANNER"):
         """What the listener does with each file."""
         for path in paths:
-            transfer = self.site.spool.incoming.open()
+            transfer = self.context.spool.incoming.open()
             transfer.write(path.read_bytes())
             try:
-                Intake(self.site).store(transfer.finish(), sender)
+                Intake(self.context).store(transfer.finish(), sender)
             finally:
                 transfer.discard()
 
-    def settle(self, silence_s=2):
+    def queue_complete(self, silence_s=2):
         """What the sweep does after so much silence."""
         self.change("slides", active_at=tables.now() - timedelta(seconds=silence_s))
-        settle_all(self.site)
+        queue_complete_scans(self.context)
         return self.records()
 
     def work(self):
         """What the workers do with everything that is queued."""
-        for table, worker in (("jobs", Analyst), ("deliveries", Courier)):
+        for table, worker in (("jobs", AnalysisTask), ("deliveries", DeliveryTask)):
             self.change(table, due_at=tables.now())
-            one = worker(self.site, "test")
+            one = worker(self.context, "test")
             for row in self.rows(table):
                 one.run(row.id)
         return self.records()

@@ -40,18 +40,18 @@ def look(page, name):
         assert page.evaluate("document.documentElement.scrollWidth") <= width, name
 
 
-def sign_in(page, site, role):
-    page.goto(site.url)
+def sign_in(page, lab, role):
+    page.goto(lab.url)
     look(page, "sign-in")
-    page.keyboard.type(site.run("token", "issue", role, "--role", role).stdout.strip())
+    page.keyboard.type(lab.run("token", "issue", role, "--role", role).stdout.strip())
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", name="Worklist")).to_be_visible()
 
 
 def test_the_administrator_sees_what_failed_and_mends_it(service, archive, page, tmp_path):
-    site = service(send_to=[archive.address])
-    site.start()
-    page.goto(re.search(r"http://\S+link=\S+", site.log)[0])
+    lab = service(send_to=[archive.address])
+    lab.start()
+    page.goto(re.search(r"http://\S+link=\S+", lab.log)[0])
     expect(page.get_by_text("No slides yet")).to_be_visible()
     look(page, "worklist-empty")
     page.get_by_role("link", name="Queue").click()
@@ -62,7 +62,7 @@ def test_the_administrator_sees_what_failed_and_mends_it(service, archive, page,
     archive.answer = lambda _: 0xA900
     cut = still(tmp_path, 2)
     cut.write_bytes(cut.read_bytes()[:9000])
-    site.send(still(tmp_path, 0), still(tmp_path, 1), cut)
+    lab.send(still(tmp_path, 0), still(tmp_path, 1), cut)
     expect(page.locator("#count-queued b")).to_have_text("3")
     page.locator("#urgent-2").click()
     expect(page.get_by_text("Queued (urgent)")).to_be_visible()
@@ -73,28 +73,28 @@ def test_the_administrator_sees_what_failed_and_mends_it(service, archive, page,
     archive.answer = lambda _: 0
     page.locator("#retry-1").click()
     expect(page.locator("#failures").get_by_text("status A900")).to_have_count(1)
-    site.until(lambda: len(archive.reports) == 1)
+    lab.until(lambda: len(archive.reports) == 1)
     page.get_by_role("link", name="Slide 3").click()
     look(page, "slide-failed")
     page.go_back()
-    site.kill(site.processes[0])
+    lab.kill(lab.processes[0])
     expect(page.get_by_role("alert")).to_contain_text("out of date")
 
 
 def test_the_pathologist_reviews_labels_trains_and_switches(service, page, tmp_path, lesion_slide):
-    site = service(retention_days=0, viewer_url="https://viewer.example/studies/{study_uid}")
-    site.take(*lesion_slide)
-    site.take(
+    lab = service(retention_days=0, viewer_url="https://viewer.example/studies/{study_uid}")
+    lab.take(*lesion_slide)
+    lab.take(
         *(
             still(tmp_path, seed, lesion=seed % 2 == 1, subject=Subject(f"P-{seed}", MARKUP, f"ACC-{seed}"))
             for seed in range(2, 14)
         )
     )
-    site.settle()
-    site.work()
-    serve = site.start()
-    site.until(lambda: not site.spooled())
-    sign_in(page, site, "reviewer")
+    lab.queue_complete()
+    lab.work()
+    serve = lab.start()
+    lab.until(lambda: not lab.spooled())
+    sign_in(page, lab, "reviewer")
     expect(page.locator("tbody tr").first).to_contain_text("malignant")
     expect(page.get_by_text(MARKUP).first).to_be_visible()
     look(page, "worklist")
@@ -112,7 +112,7 @@ def test_the_pathologist_reviews_labels_trains_and_switches(service, page, tmp_p
     look(page, "case")
 
     for slide_id in range(2, 14):
-        page.goto(f"{site.url}/slides/{slide_id}")
+        page.goto(f"{lab.url}/slides/{slide_id}")
         page.keyboard.press("ArrowRight")
         page.keyboard.press("m" if slide_id % 2 else "n")
         expect(page.locator("[aria-pressed=true]")).to_have_text("malignant" if slide_id % 2 else "normal")
@@ -121,18 +121,18 @@ def test_the_pathologist_reviews_labels_trains_and_switches(service, page, tmp_p
     expect(page.get_by_role("cell", name="100%")).to_be_visible()
     look(page, "labels")
 
-    site.run("labels", "export", tmp_path / "fields")
+    lab.run("labels", "export", tmp_path / "fields")
     assert "P-" not in (tmp_path / "fields/manifest.csv").read_text()
     assert (
-        site.run(
+        lab.run(
             "train", tmp_path / "fields/manifest.csv", "--out", tmp_path / "ours", "--features", "pftas", "--pca", 5
         ).exit_code
         == 0
     )
-    site.kill(serve)
-    site.start("serve", "--model", tmp_path / "ours")
-    site.send(still(tmp_path, 3, lesion=True))
-    *earlier, latest = site.finished(14)
+    lab.kill(serve)
+    lab.start("serve", "--model", tmp_path / "ours")
+    lab.send(still(tmp_path, 3, lesion=True))
+    *earlier, latest = lab.finished(14)
     assert {record["model"].partition("@")[0] for record in earlier} == {"synthetic"}
     assert latest["model"].partition("@")[0] == "ours"
     assert latest["status"] == "analyzed"
@@ -140,11 +140,11 @@ def test_the_pathologist_reviews_labels_trains_and_switches(service, page, tmp_p
 
 
 def test_the_researcher_filters_and_exports(service, page, tmp_path):
-    site = service()
-    site.take(*(still(tmp_path, seed, lesion=seed == 0) for seed in range(3)), still(tmp_path, mpp=None))
-    site.work()
-    site.start("console")
-    sign_in(page, site, "viewer")
+    lab = service()
+    lab.take(*(still(tmp_path, seed, lesion=seed == 0) for seed in range(3)), still(tmp_path, mpp=None))
+    lab.work()
+    lab.start("console")
+    sign_in(page, lab, "viewer")
     page.get_by_label("Verdict").select_option("benign")
     page.get_by_role("button", name="Filter").click()
     expect(page.locator("tbody tr")).to_have_count(2)
@@ -153,10 +153,10 @@ def test_the_researcher_filters_and_exports(service, page, tmp_path):
     assert sorted(
         row["patient_id"] for row in csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines())
     ) == ["P-1", "P-2"]
-    page.goto(f"{site.url}/slides/4")
+    page.goto(f"{lab.url}/slides/4")
     expect(page.get_by_text("Why there is no verdict")).to_be_visible()
     expect(page.locator("main").get_by_role("button")).to_have_count(0)
     look(page, "slide-withheld")
-    page.goto(f"{site.url}/?since=soon")
+    page.goto(f"{lab.url}/?since=soon")
     expect(page.get_by_text("write the day as YYYY-MM-DD")).to_be_visible()
     look(page, "error")

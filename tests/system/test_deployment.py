@@ -72,7 +72,7 @@ def test_the_example_settings_are_valid():
 @pytest.mark.slow
 @pytest.mark.parametrize("manager", ["compose", "systemd"])
 def test_the_deployed_commands_do_the_main_job(service, postgres_url, redis, archive, tmp_path, manager):
-    site = service(database_url=postgres_url, broker_url=redis.url, send_to=[archive.address])
+    lab = service(database_url=postgres_url, broker_url=redis.url, send_to=[archive.address])
     if manager == "compose":
         given = {
             "ALLOWED_SENDERS": "SCANNER@127.0.0.1",
@@ -85,28 +85,28 @@ def test_the_deployed_commands_do_the_main_job(service, postgres_url, redis, arc
         }
         # Only the addresses differ: the servers are this test's, and all stays on loopback.
         settings |= {
-            f"HISTOGATE_{name.upper()}": str(getattr(site.settings, name))
-            for name in (*site.written, "dicom_host", "http_host")
+            f"HISTOGATE_{name.upper()}": str(getattr(lab.settings, name))
+            for name in (*lab.written, "dicom_host", "http_host")
             if name != "send_to"
         }
         commands = [[HISTOGATE, *COMPOSE["services"][name]["command"]] for name in ("listener", "worker", "console")]
     else:
         line = re.search(r"ExecStart=/opt/histogate/bin/histogate (.*)", (DEPLOY / "histogate@.service").read_text())[1]
-        line, settings = line.replace("/etc/histogate/histogate.toml", str(site.config)), {}
+        line, settings = line.replace("/etc/histogate/histogate.toml", str(lab.config)), {}
         commands = [[HISTOGATE, *shlex.split(line.replace("%i", name))] for name in ("listen", "work", "console")]
-    with site.log_path.open("a") as log:
-        site.processes += [
+    with lab.log_path.open("a") as log:
+        lab.processes += [
             subprocess.Popen(command, env=os.environ | settings, stderr=log, start_new_session=True)
             for command in commands
         ]
-    site.until(lambda: site.log.count("Ready, with data") == 3)
-    assert site.send(still(tmp_path)) == []
-    assert site.finished(1)[0]["delivery"] == "delivered"
-    assert httpx.get(f"{site.url}/readyz").status_code == 200
+    lab.until(lambda: lab.log.count("Ready, with data") == 3)
+    assert lab.send(still(tmp_path)) == []
+    assert lab.finished(1)[0]["delivery"] == "delivered"
+    assert httpx.get(f"{lab.url}/readyz").status_code == 200
     # No folder is watched here, so the folders' metrics are declared and have no samples.
     names = r"^(?:# TYPE (?=histogate_folder))?(histogate_\w+)"
-    served = set(re.findall(names, httpx.get(f"{site.url}/metrics").text, re.MULTILINE))
+    served = set(re.findall(names, httpx.get(f"{lab.url}/metrics").text, re.MULTILINE))
     assert set(re.findall(r"histogate_\w+", (DEPLOY / "alerts.yml").read_text())) <= served
-    for process in site.processes:
+    for process in lab.processes:
         process.terminate()
-    assert [process.wait() for process in site.processes] == [0] * 3
+    assert [process.wait() for process in lab.processes] == [0] * 3

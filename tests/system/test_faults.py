@@ -28,32 +28,30 @@ def production(service, postgres_url, redis, archive):
     return service(database_url=postgres_url, broker_url=redis.url, send_to=[archive.address])
 
 
-def assert_each_reported_once(site, archive, count):
-    records = site.finished(count)
+def assert_each_reported_once(lab, archive, count):
+    records = lab.finished(count)
     assert [record["status"] for record in records] == ["analyzed"] * count
     assert [sum(record["source"] in evidence_of(report) for report in archive.reports) for record in records] == [
         1
     ] * count
-    assert len(site.rows("results")) == count
+    assert len(lab.rows("results")) == count
 
 
 class Stuck:
     """Swaps the newest spooled file for a pipe, so that whoever analyzes it hangs until it is put back."""
 
-    def __init__(self, site, path):
-        site.run("pause")
-        assert site.send(path) == []
-        self.site, self.path = site, site.site.spool.path(site.rows("instances")[-1].file_name)
+    def __init__(self, lab, path):
+        lab.run("pause")
+        assert lab.send(path) == []
+        self.lab, self.path = lab, lab.context.spool.path(lab.rows("instances")[-1].file_name)
         self.content = self.path.read_bytes()
         self.path.unlink()
         os.mkfifo(self.path)
-        site.run("resume")
+        lab.run("resume")
         self.wait_for_attempt(1)
 
     def wait_for_attempt(self, number):
-        self.site.until(
-            lambda: any(job.status == "running" and job.attempts == number for job in self.site.rows("jobs"))
-        )
+        self.lab.until(lambda: any(job.status == "running" and job.attempts == number for job in self.lab.rows("jobs")))
 
     def free(self):
         self.path.unlink()
@@ -61,52 +59,52 @@ class Stuck:
 
 
 def test_killing_any_process_at_any_stage_loses_nothing(service, stack, archive, images):
-    site = service(**stack, send_to=[archive.address])
-    serve = site.start()
+    lab = service(**stack, send_to=[archive.address])
+    serve = lab.start()
 
-    stuck = Stuck(site, images[0])
+    stuck = Stuck(lab, images[0])
     stuck.free()
-    site.child("analysis").kill()
-    assert_each_reported_once(site, archive, 1)
+    lab.child("analysis").kill()
+    assert_each_reported_once(lab, archive, 1)
 
     # After the archive has stored the report, and before we know it.
     def kill_the_courier(_):
         archive.answer = lambda _: 0
-        site.child("delivery").kill()
+        lab.child("delivery").kill()
         return 0
 
     archive.answer = kill_the_courier
-    assert site.send(images[1]) == []
-    site.child("listener").kill()
-    assert_each_reported_once(site, archive, 2)
+    assert lab.send(images[1]) == []
+    lab.child("listener").kill()
+    assert_each_reported_once(lab, archive, 2)
     assert archive.attempts[1] == archive.attempts[2]
-    site.until(lambda: not site.send(images[2]))
-    site.finished(3)
+    lab.until(lambda: not lab.send(images[2]))
+    lab.finished(3)
 
-    for kill, image in ((site.kill, images[3]), (lambda process: process.kill(), images[4])):
-        stuck, children = Stuck(site, image), [site.child(part) for part in ("listener", "analysis", "console")]
+    for kill, image in ((lab.kill, images[3]), (lambda process: process.kill(), images[4])):
+        stuck, children = Stuck(lab, image), [lab.child(part) for part in ("listener", "analysis", "console")]
         stuck.free()
         kill(serve)
-        site.until(lambda children=children: not any(c.is_running() and c.status() != "zombie" for c in children))
-        serve = site.start()
-        site.finished(len(site.records()))
-    assert_each_reported_once(site, archive, 5)
+        lab.until(lambda children=children: not any(c.is_running() and c.status() != "zombie" for c in children))
+        serve = lab.start()
+        lab.finished(len(lab.records()))
+    assert_each_reported_once(lab, archive, 5)
 
 
 def test_sigterm_hands_back_the_job_and_a_long_job_is_never_started_twice(service, archive, images):
-    site = service(send_to=[archive.address], lease_s=2)
-    site.start("listen")
-    first = site.start("work")
-    stuck = Stuck(site, images[0])
-    second = site.start("work")
-    started_at = site.rows("jobs")[0].started_at
-    site.until(lambda: (site.rows("jobs")[0].lease_until - started_at).total_seconds() > 9)
-    assert (site.rows("jobs")[0].attempts, site.rows("jobs")[0].started_at) == (1, started_at)
+    lab = service(send_to=[archive.address], lease_s=2)
+    lab.start("listen")
+    first = lab.start("work")
+    stuck = Stuck(lab, images[0])
+    second = lab.start("work")
+    started_at = lab.rows("jobs")[0].started_at
+    lab.until(lambda: (lab.rows("jobs")[0].lease_until - started_at).total_seconds() > 9)
+    assert (lab.rows("jobs")[0].attempts, lab.rows("jobs")[0].started_at) == (1, started_at)
     stuck.free()
     first.terminate()
     assert first.wait() == 0
-    assert_each_reported_once(site, archive, 1)
-    assert (site.rows("jobs")[0].attempts, second.poll()) == (1, None)
+    assert_each_reported_once(lab, archive, 1)
+    assert (lab.rows("jobs")[0].attempts, second.poll()) == (1, None)
 
 
 def test_redis_stopped_flushed_and_restarted(production, redis, archive, images):
@@ -141,55 +139,55 @@ def test_while_postgresql_is_away_senders_get_a_failure(production, postgres_ser
 def test_a_dead_or_slow_archive_delays_neither_analysis_nor_another_archive(service, archive, images):
     with Archive() as troubled:
         troubled.stop()
-        site = service(send_to=[troubled.address, archive.address], lease_s=2)
-        site.start()
-        assert site.send(*images[:2]) == []
-        site.until(lambda: len(archive.reports) == 2 and max(row.attempts for row in site.rows("deliveries")) > 2)
-        assert "Cannot reach" in site.run("status").stdout
+        lab = service(send_to=[troubled.address, archive.address], lease_s=2)
+        lab.start()
+        assert lab.send(*images[:2]) == []
+        lab.until(lambda: len(archive.reports) == 2 and max(row.attempts for row in lab.rows("deliveries")) > 2)
+        assert "Cannot reach" in lab.run("status").stdout
         answer_now = threading.Event()
         troubled.answer = lambda _: answer_now.wait(60) and 0xB000
         troubled.start()
-        site.until(lambda: troubled.attempts)
-        assert site.send(*images[2:]) == []
-        site.until(lambda: len(archive.reports) == 6)
+        lab.until(lambda: troubled.attempts)
+        assert lab.send(*images[2:]) == []
+        lab.until(lambda: len(archive.reports) == 6)
         answer_now.set()
-        assert_each_reported_once(site, troubled, 6)
+        assert_each_reported_once(lab, troubled, 6)
         assert len(troubled.attempts) == 6
 
 
 @pytest.mark.parametrize(("poison", "words"), [("crash", "ended with status -11"), ("hang", "no progress")])
 def test_a_poison_slide_fails_with_its_reason_and_the_queue_moves_on(service, images, poison, words):
-    site = service(max_attempts=2, stall_timeout_s=2 if poison == "hang" else 600)
-    site.start()
-    stuck = Stuck(site, images[0])
-    assert site.send(images[1]) == []
+    lab = service(max_attempts=2, stall_timeout_s=2 if poison == "hang" else 600)
+    lab.start()
+    stuck = Stuck(lab, images[0])
+    assert lab.send(images[1]) == []
     for attempt in (1, 2) if poison == "crash" else ():
         stuck.wait_for_attempt(attempt)
-        site.child("analysis").send_signal(signal.SIGSEGV)
-    failed, analyzed = site.finished(2)
+        lab.child("analysis").send_signal(signal.SIGSEGV)
+    failed, analyzed = lab.finished(2)
     assert (failed["status"], analyzed["status"]) == ("failed", "analyzed")
     assert "2 attempts" in failed["reason"]
     assert words in failed["reason"]
 
 
 def test_a_slide_that_exhausts_memory_fails_with_its_reason(service, images):
-    site = service(max_attempts=1, job_memory_gb=0.01)
-    site.start()
-    Stuck(site, images[0])
-    assert "more memory than job_memory_gb" in site.finished(1)[0]["reason"]
+    lab = service(max_attempts=1, job_memory_gb=0.01)
+    lab.start()
+    Stuck(lab, images[0])
+    assert "more memory than job_memory_gb" in lab.finished(1)[0]["reason"]
 
 
 def test_our_own_reports_forwarded_back_make_no_loop(service, tmp_path):
-    site = service()
+    lab = service()
     (tmp_path / "forward.lua").write_text("function OnStoredInstance(id) SendToModality(id, 'histogate') end")
     slide = write_slide(synthetic_slide(1, lesion=True), Subject("P-1"), tmp_path / "slide", downsamples=[2])
-    with Orthanc(tmp_path, site.settings.dicom_port, LuaScripts=[str(tmp_path / "forward.lua")]) as orthanc:
-        site.start("serve", "--send-to", orthanc.address)
+    with Orthanc(tmp_path, lab.settings.dicom_port, LuaScripts=[str(tmp_path / "forward.lua")]) as orthanc:
+        lab.start("serve", "--send-to", orthanc.address)
         orthanc.upload(*slide)
-        site.finished(1)
+        lab.finished(1)
         with pytest.raises(httpx.HTTPStatusError):
             orthanc.call("POST", "/modalities/histogate/store", json=orthanc.held())
-        assert (len(orthanc.held()), len(orthanc.held("SEG")), len(site.rows("instances"))) == (1, 1, 1)
+        assert (len(orthanc.held()), len(orthanc.held("SEG")), len(lab.rows("instances"))) == (1, 1, 1)
 
 
 def test_several_listeners_and_workers_share_one_database_broker_and_spool(
@@ -199,12 +197,12 @@ def test_several_listeners_and_workers_share_one_database_broker_and_spool(
         **production.written
         | {"data_dir": str(production.settings.data_dir), "dicom_port": production.settings.http_port}
     )
-    for site, command in [(production, "listen"), (other, "listen"), (production, "work"), (other, "work")]:
-        site.start(command)
+    for lab, command in [(production, "listen"), (other, "listen"), (production, "work"), (other, "work")]:
+        lab.start(command)
     images = [still(tmp_path, seed) for seed in range(10)]
     senders = [
-        threading.Thread(target=site.send, args=[*images, *lesion_slide[::step]])
-        for site, step in ((production, 1), (other, -1))
+        threading.Thread(target=lab.send, args=[*images, *lesion_slide[::step]])
+        for lab, step in ((production, 1), (other, -1))
     ]
     production.run("pause")
     for sender in senders:

@@ -18,19 +18,19 @@ def test_real_images_end_as_valid_reports_in_a_real_archive(service, stack, data
     benign, malignant = (sorted(data.glob(f"breakhis/images/SOB_{kind}_*-100-*")) for kind in "BM")
     images = benign[::22][:10] + malignant[::22][:10]
     with Orthanc(tmp_path) as orthanc:
-        site = service(**stack, model=None, tissue="breast")
-        site.start("serve", "--send-to", orthanc.address)
-        port = str(site.settings.dicom_port)
+        lab = service(**stack, model=None, tissue="breast")
+        lab.start("serve", "--send-to", orthanc.address)
+        port = str(lab.settings.dicom_port)
         subprocess.run([program("echoscu"), "-aec", "HISTOGATE", "127.0.0.1", port], check=True)
         subprocess.run([program("storescu"), "-R", "-xy", "-aec", "HISTOGATE", "127.0.0.1", port, *slide], check=True)
         histogate(
-            "send", *images, "--to", site.address, "--mpp", 0.65, "--patient-id", "P-20", "--study-uid", "1.2.3.20"
+            "send", *images, "--to", lab.address, "--mpp", 0.65, "--patient-id", "P-20", "--study-uid", "1.2.3.20"
         )
-        site.finished(21)
+        lab.finished(21)
         reports = [orthanc.download(instance) for instance in orthanc.held()]
 
-    assert "WARNING" not in site.log
-    records = json_lines(histogate("results", "--json", "--config", site.config).stdout)
+    assert "WARNING" not in lab.log
+    records = json_lines(histogate("results", "--json", "--config", lab.config).stdout)
     assert len(reports) == len(records) == 21
     assert {"benign", "malignant"} <= {record["verdict"] for record in records}
     for record in records:
@@ -61,15 +61,15 @@ def test_real_slides_come_by_send_and_by_folder_and_the_archive_has_what_each_re
     with Orthanc(tmp_path) as orthanc:
         # One stack delivers by C-STORE, and the other by DICOMweb.
         pacs = {"name": "pacs", "address": orthanc.web_url if stack else orthanc.address}
-        site = service(**stack, destinations=[pacs | {"outputs": ["slide", "report"]}])
-        site.start("serve", "--watch", scans, "--pattern", "{patient_id}_{accession}_{barcode}")
+        lab = service(**stack, destinations=[pacs | {"outputs": ["slide", "report"]}])
+        lab.start("serve", "--watch", scans, "--pattern", "{patient_id}_{accession}_{barcode}")
         shutil.copy(atlas / f"{watched[1]}.tiff", scans / f"P-2_A-2_{watched[1]}.tiff")
-        histogate("send", *(atlas / f"{name}.tiff" for name in sent), "--to", site.address, "--patient-id", "P-1")
-        records = site.finished(4)
+        histogate("send", *(atlas / f"{name}.tiff" for name in sent), "--to", lab.address, "--patient-id", "P-1")
+        records = lab.finished(4)
         reports, images = ([orthanc.download(one) for one in orthanc.held(modality)] for modality in ("SR", "SM"))
 
-    assert "WARNING" not in site.log
-    assert not any(name in site.log for name in watched)
+    assert "WARNING" not in lab.log
+    assert not any(name in lab.log for name in watched)
     assert {record["container_id"] for record in records if record["sender"] == "scans"} == set(watched)
     assert sorted(report.PatientID for report in reports) == ["P-1", "P-1", "P-2", "P-2"]
     assert len({report.StudyInstanceUID for report in reports}) == 2

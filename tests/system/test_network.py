@@ -36,13 +36,13 @@ def past_studies(folder, count):
 def test_rules_choose_models_destinations_and_what_reaches_the_record(service, model_dir, tmp_path):
     second = shutil.copytree(model_dir, tmp_path / "second")
     (second / "card.json").write_text((second / "card.json").read_text().replace('"synthetic"', '"second"'))
-    site = service()
+    lab = service()
     with (
-        Orthanc(tmp_path, site.settings.dicom_port) as record,
+        Orthanc(tmp_path, lab.settings.dicom_port) as record,
         Orthanc(tmp_path) as research,
         Endpoint((500, ""), (204, "")) as hook,
     ):
-        site.configure(
+        lab.configure(
             destinations=[
                 {
                     "name": "record",
@@ -66,22 +66,22 @@ def test_rules_choose_models_destinations_and_what_reaches_the_record(service, m
                 {"name": "rest", "shadow_model": str(second)},
             ],
         )
-        site.start()
-        site.send(still(tmp_path, 0), still(tmp_path, 0, lesion=True), still(tmp_path, 2, StationName="Gross room"))
-        site.send(still(tmp_path, 0, lesion=True, mpp=None), ae_title="CAMERA")
-        records = site.finished(4)
+        lab.start()
+        lab.send(still(tmp_path, 0), still(tmp_path, 0, lesion=True), still(tmp_path, 2, StationName="Gross room"))
+        lab.send(still(tmp_path, 0, lesion=True, mpp=None), ae_title="CAMERA")
+        records = lab.finished(4)
         assert [(one["verdict"], (one["model"] or "").partition("@")[0], one["delivery"]) for one in records] == [
             ("benign", "synthetic", "delivered"),
             ("malignant", "synthetic", "awaiting_release"),
             (None, "", None),
             ("malignant", "second", "delivered"),
         ]
-        site.until(lambda: [row.slide_id for row in site.rows("results") if row.shadow] == [1, 2])
+        lab.until(lambda: [row.slide_id for row in lab.rows("results") if row.shadow] == [1, 2])
         assert (len(record.held()), len(research.held())) == (0, 3)
-        site.run("release", 2)
-        assert site.finished(4)[1]["delivery"] == "delivered"
+        lab.run("release", 2)
+        assert lab.finished(4)[1]["delivery"] == "delivered"
         assert [verdict_of(record.download(instance)) for instance in record.held()] == ["malignant"]
-        (committed,) = (row for row in site.rows("deliveries") if row.destination == "record")
+        (committed,) = (row for row in lab.rows("deliveries") if row.destination == "record")
         assert committed.transaction_uid
 
     assert sorted(json.loads(body)["id"] for _, body in hook.received) == [1, 1, 2, 4]
@@ -96,16 +96,16 @@ def test_rules_choose_models_destinations_and_what_reaches_the_record(service, m
 
 def test_without_the_archives_commitment_a_report_is_not_delivered(service, tmp_path):
     with Orthanc(tmp_path) as orthanc:
-        site = service(destinations=[{"name": "pacs", "address": orthanc.address, "commitment": True}])
-        site.take(still(tmp_path))
-        (record,) = site.work()
+        lab = service(destinations=[{"name": "pacs", "address": orthanc.address, "commitment": True}])
+        lab.take(still(tmp_path))
+        (record,) = lab.work()
         assert (len(orthanc.held()), record["delivery"], "commit" in record["delivery_reason"]) == (1, "pending", True)
 
 
 def test_tls_with_client_certificates_works_in_both_directions(service, tmp_path):
     files = issue_certificates(tmp_path)
-    site = service(dicom_tls=files, allowed_senders=["ORTHANC@127.0.0.1"])
-    peer = {"AET": "HISTOGATE", "Host": "127.0.0.1", "Port": site.settings.dicom_port, "UseDicomTls": True}
+    lab = service(dicom_tls=files, allowed_senders=["ORTHANC@127.0.0.1"])
+    peer = {"AET": "HISTOGATE", "Host": "127.0.0.1", "Port": lab.settings.dicom_port, "UseDicomTls": True}
     secured = {
         "DicomTlsEnabled": True,
         "DicomTlsCertificate": files["certificate"],
@@ -114,11 +114,11 @@ def test_tls_with_client_certificates_works_in_both_directions(service, tmp_path
         "DicomModalities": {"histogate": peer},
     }
     with Orthanc(tmp_path, **secured) as orthanc:
-        site.configure(destinations=[{"name": "pacs", "address": orthanc.address, "tls": True}])
-        site.start()
+        lab.configure(destinations=[{"name": "pacs", "address": orthanc.address, "tls": True}])
+        lab.start()
         orthanc.call("POST", "/modalities/histogate/store", json=orthanc.upload(still(tmp_path)))
-        assert (site.finished(1)[0]["delivery"], len(orthanc.held())) == ("delivered", 1)
-        assert site.send(still(tmp_path), ae_title="SCANNER", tls=Tls(**files).context(server=False))
+        assert (lab.finished(1)[0]["delivery"], len(orthanc.held())) == ("delivered", 1)
+        assert lab.send(still(tmp_path), ae_title="SCANNER", tls=Tls(**files).context(server=False))
 
 
 @pytest.mark.parametrize(
@@ -136,87 +136,87 @@ def test_stow_failures_are_understood(status, reason, error):
 
 
 def test_stow_is_a_way_in_for_a_store_token_only(service, tmp_path, lesion_slide):
-    site = service()
+    lab = service()
     store, viewer = (
-        {"Authorization": f"Bearer {site.run('token', 'issue', role, '--role', role).stdout.strip()}"}
+        {"Authorization": f"Bearer {lab.run('token', 'issue', role, '--role', role).stdout.strip()}"}
         for role in ("store", "operator")
     )
-    site.start()
-    servers = {"histogate": {"Url": f"{site.url}/dicom-web/", "HttpHeaders": store}}
+    lab.start()
+    servers = {"histogate": {"Url": f"{lab.url}/dicom-web/", "HttpHeaders": store}}
     with Orthanc(tmp_path, DicomWeb={"Enable": True, "Servers": servers}) as orthanc:
         orthanc.call("POST", "/dicom-web/servers/histogate/stow", json={"Resources": orthanc.upload(*lesion_slide)})
-    assert [(one["verdict"], one["sender"]) for one in site.finished(1)] == [("malignant", "store")]
+    assert [(one["verdict"], one["sender"]) for one in lab.finished(1)] == [("malignant", "store")]
 
     def post(headers, *parts, end=b"--b--\r\n"):
         body = b"".join(b"--b\r\nContent-Type: application/dicom\r\n\r\n" + part + b"\r\n" for part in parts) + end
         kind = {"Content-Type": 'multipart/related; type="application/dicom"; boundary=b'}
-        return httpx.post(f"{site.url}/dicom-web/studies", content=body, headers=headers | kind)
+        return httpx.post(f"{lab.url}/dicom-web/studies", content=body, headers=headers | kind)
 
     good, foreign = still(tmp_path).read_bytes(), still(tmp_path, SOPClassUID=uid.CTImageStorage).read_bytes()
     assert [post(headers, good).status_code for headers in ({}, viewer)] == [401, 403]
-    assert httpx.get(f"{site.url}/api/results", headers=store).status_code == 403
+    assert httpx.get(f"{lab.url}/api/results", headers=store).status_code == 403
     assert (post(store, good[:5000], end=b"").status_code, post(store, b"not DICOM").status_code) == (400, 409)
     partly = post(store, foreign, good)
     assert (partly.status_code, partly.json()["00081198"]["Value"][0]["00081197"]["Value"]) == (202, [0x0122])
-    assert (len(site.finished(2)), list(site.site.spool.incoming.folder.iterdir())) == (2, [])
+    assert (len(lab.finished(2)), list(lab.context.spool.incoming.folder.iterdir())) == (2, [])
 
 
 def test_backfill_by_each_protocol_adds_nothing_unless_asked(service, tmp_path, lesion_slide):
-    site = service()
-    with Orthanc(tmp_path, site.settings.dicom_port, LimitFindResults=3) as orthanc:
+    lab = service()
+    with Orthanc(tmp_path, lab.settings.dicom_port, LimitFindResults=3) as orthanc:
         orthanc.upload(*past_studies(tmp_path, 12), *lesion_slide)
-        site.configure(send_to=[orthanc.address])
-        site.start()
+        lab.configure(send_to=[orthanc.address])
+        lab.start()
 
         def backfill(*options, source=orthanc.address):
-            done = site.run("backfill", "--from", source, *options)
+            done = lab.run("backfill", "--from", source, *options)
             assert done.exit_code == 0
             return done.stdout
 
         assert "13 to retrieve" in backfill("--dry-run")
-        assert site.records() == []
+        assert lab.records() == []
         assert ": 1 retrieved" in backfill("--accession", "A-0")
         assert ": 1 retrieved" in backfill("--patient", "P-LESION", source=orthanc.web_url)
         assert "4 retrieved" in backfill("--since", "2024-01-01", "--until", "2024-05-31", "--move")
         assert "7 retrieved" in backfill(source=orthanc.web_url)
-        assert {(one["status"], one["delivery"]) for one in site.finished(13)} == {("analyzed", "none")}
-        assert (orthanc.held(), {job.priority for job in site.rows("jobs")}) == ([], {1})
+        assert {(one["status"], one["delivery"]) for one in lab.finished(13)} == {("analyzed", "none")}
+        assert (orthanc.held(), {job.priority for job in lab.rows("jobs")}) == ([], {1})
         assert ": 1 already here" in backfill("--patient", "OLD-3", "--deliver")
-        site.finished(13)
+        lab.finished(13)
         assert [orthanc.download(instance).PatientID for instance in orthanc.held()] == ["OLD-3"]
 
 
 def test_live_and_urgent_slides_overtake_backfill(service, stack, tmp_path):
-    site = service(**stack, rules=[{"name": "frozen", "match": {"sender": "FROZEN"}, "priority": "urgent"}])
+    lab = service(**stack, rules=[{"name": "frozen", "match": {"sender": "FROZEN"}, "priority": "urgent"}])
     with Orthanc(tmp_path) as orthanc:
         orthanc.upload(*past_studies(tmp_path, 5))
-        site.start()
-        analysis = site.child("analysis")
+        lab.start()
+        analysis = lab.child("analysis")
         analysis.suspend()
-        site.run("backfill", "--from", orthanc.address)
-    site.until(lambda: all(job.published_at for job in site.rows("jobs")))
-    site.send(still(tmp_path))
-    site.send(still(tmp_path), ae_title="FROZEN")
+        lab.run("backfill", "--from", orthanc.address)
+    lab.until(lambda: all(job.published_at for job in lab.rows("jobs")))
+    lab.send(still(tmp_path))
+    lab.send(still(tmp_path), ae_title="FROZEN")
     analysis.resume()
-    site.finished(7)
-    assert [result.slide_id for result in site.rows("results")][:2] == [7, 6]
+    lab.finished(7)
+    assert [result.slide_id for result in lab.rows("results")][:2] == [7, 6]
 
 
 def test_a_backfill_of_200_studies_killed_halfway_reports_each_once(service, tmp_path):
     with Orthanc(tmp_path, LimitFindResults=40, SyncStorageArea=False) as orthanc:
         orthanc.upload(*past_studies(tmp_path, 200))
-        site = service(send_to=[orthanc.address])
-        site.start()
+        lab = service(send_to=[orthanc.address])
+        lab.start()
         options = ["--from", orthanc.address, "--deliver", "--max-queued", 10]
-        site.run("pause")
-        first = site.start("backfill", *options, wait=False)
-        site.until(lambda: len(site.rows("slides")) == 10)
-        site.run("resume")
-        site.until(lambda: len(site.rows("slides")) >= 100)
-        site.kill(first)
-        assert len(site.rows("slides")) < 200
-        assert "already here" in histogate("backfill", *options, "--config", site.config).stdout
-        records, reports = site.finished(200), [orthanc.download(instance) for instance in orthanc.held()]
+        lab.run("pause")
+        first = lab.start("backfill", *options, wait=False)
+        lab.until(lambda: len(lab.rows("slides")) == 10)
+        lab.run("resume")
+        lab.until(lambda: len(lab.rows("slides")) >= 100)
+        lab.kill(first)
+        assert len(lab.rows("slides")) < 200
+        assert "already here" in histogate("backfill", *options, "--config", lab.config).stdout
+        records, reports = lab.finished(200), [orthanc.download(instance) for instance in orthanc.held()]
     assert len(reports) == 200
     evidence = {source: report.PatientID for report in reports for source in evidence_of(report)}
     assert [evidence[record["source"]] for record in records] == [record["patient_id"] for record in records]

@@ -13,14 +13,14 @@ def test_each_slide_file_ends_as_one_complete_scan_with_one_report(service, arch
         slide_files.mrxs(tmp_path / "encoded.mrxs"),
         slide_files.philips(tmp_path / "padded.tiff"),
     ]
-    site = service(send_to=[archive.address])
-    site.start("serve")
-    histogate("send", *paths, "--to", site.address)
-    records = site.finished(len(paths))
+    lab = service(send_to=[archive.address])
+    lab.start("serve")
+    histogate("send", *paths, "--to", lab.address)
+    records = lab.finished(len(paths))
     assert [record["container_id"] for record in records] == [path.stem for path in paths]
     assert {record["status"] for record in records} == {"analyzed"}
-    assert not any(slide.incomplete for slide in site.rows("slides"))
-    assert len(site.rows("jobs")) == len(archive.reports) == len(paths)
+    assert not any(slide.incomplete for slide in lab.rows("slides"))
+    assert len(lab.rows("jobs")) == len(archive.reports) == len(paths)
     assert [error for report in archive.reports for error in validator_errors(report, tmp_path)] == []
     direct = json_lines(histogate("analyze", *paths, "--model", model_dir, "--json").stdout)
     areas_mm2 = [record["tissue_mm2"] for record in direct]

@@ -18,7 +18,7 @@ from pipeline.errors import HistogateError
 from tests.support.servers import program
 from tests.support.service import invoke
 from worker.config.settings import load_settings
-from worker.context import Site
+from worker.context import Context
 from worker.storage.database import Database, database_url
 from worker.storage.tables import metadata
 from worker.upkeep.backup import back_up
@@ -61,7 +61,7 @@ def stored_rows(database, like):
         }
 
 
-def assert_whole(site, old, archive):
+def assert_whole(lab, old, archive):
     with closing(sqlite3.connect(f"file:{old}/backup/histogate.db?immutable=1", uri=True)) as connection:
         columns = {name: connection.execute(f"PRAGMA table_info({name})").fetchall() for name in metadata.tables}
     # The migrations clear this copy of an unfamiliar image's score, and turn the flag into states.
@@ -73,10 +73,10 @@ def assert_whole(site, old, archive):
     }
     before = stored_rows(Database(f"sqlite:///file:{old}/backup/histogate.db?immutable=1&uri=true"), like)
     assert all(before[name] for name in ("regions", "artifacts", "deliveries", "review_fields", "events"))
-    assert stored_rows(site.site.database, like) == before
-    assert files_in(site.site.spool.folder) == files_in(old / "backup/spool")
+    assert stored_rows(lab.context.database, like) == before
+    assert files_in(lab.context.spool.folder) == files_in(old / "backup/spool")
 
-    records, old_records = site.records(), json.loads((old / "records.json").read_text())
+    records, old_records = lab.records(), json.loads((old / "records.json").read_text())
     assert [(record["status"], record["verdict"], record["delivery"]) for record in records] == [
         ("analyzed", "benign", "delivered"),
         ("analyzed", "malignant", "delivered"),
@@ -89,24 +89,24 @@ def assert_whole(site, old, archive):
     assert [record["reason"] for record in records] == [record["reason"] for record in old_records]
     assert [record["state"] for record in records[2:5]] == ["conflict", "analyzed", "failed"]
     assert {record["validated"] for record in records if record["verdict"]} == {False}
-    assert [bool(row.purged_at) for row in site.rows("slides")] == [True] + [False] * 6
-    assert [row.label for row in site.rows("review_fields") if row.label] == ["malignant"]
+    assert [bool(row.purged_at) for row in lab.rows("slides")] == [True] + [False] * 6
+    assert [row.label for row in lab.rows("review_fields") if row.label] == ["malignant"]
 
     scores = f"SELECT malignancy, subtype, anomaly_score, anomalous FROM current_results WHERE id = {UNFAMILIAR_ID}"
     assert old_records[UNFAMILIAR_ID - 1]["anomaly_score"] is not None
-    with site.site.database.read() as connection:
+    with lab.context.database.read() as connection:
         assert connection.execute(text(scores)).one() == (None,) * 4
     assert records[1]["malignancy"] == old_records[1]["malignancy"]
 
-    site.configure(destinations=[{"name": "pacs", "address": archive.address}])
-    records = site.work()
+    lab.configure(destinations=[{"name": "pacs", "address": archive.address}])
+    records = lab.work()
     assert [records[number - 1]["delivery"] for number in (UNDELIVERED_ID, QUEUED_ID)] == ["delivered"] * 2
     result_id = records[UNDELIVERED_ID - 1]["result_id"]
     (report,) = (row.content for row in before["artifacts"] if (row.result_id, row.name) == (result_id, "report.dcm"))
     assert pydicom.dcmread(io.BytesIO(report)).SOPInstanceUID in [sent.SOPInstanceUID for sent in archive.reports]
-    site.run("pick", 3)
-    site.settle()
-    assert [record["status"] for record in site.work()[1:3]] == ["skipped", "analyzed"]
+    lab.run("pick", 3)
+    lab.queue_complete()
+    assert [record["status"] for record in lab.work()[1:3]] == ["skipped", "analyzed"]
 
 
 def model_of(old):
@@ -118,24 +118,24 @@ def test_a_data_folder_is_backed_up_and_upgraded_whole(released, service, archiv
     old = released / kind
     settings = load_settings(old / "histogate.toml")
     with pytest.raises(HistogateError, match="db upgrade"):
-        Site.open(settings)
-    back_up(Site(settings, Database(database_url(settings))), tmp_path / "before")
+        Context.open(settings)
+    back_up(Context(settings, Database(database_url(settings))), tmp_path / "before")
     invoke("db", "upgrade", "--config", old / "histogate.toml")
     upgraded = service(data_dir=str(settings.data_dir), database_url=settings.database_url, model=model_of(old))
     restored = service(model=model_of(old))
     restored.run("db", "restore", tmp_path / "before")
-    for site in (upgraded, restored):
-        assert_whole(site, old, archive)
+    for lab in (upgraded, restored):
+        assert_whole(lab, old, archive)
 
 
 @pytest.mark.parametrize(("kind", "target"), [("sqlite", "postgresql"), ("postgresql", "sqlite")])
 def test_a_backup_is_restored_whole_and_left_as_it_was(released, service, archive, postgres_server, kind, target):
     old = released / kind
     before = files_in(old / "backup")
-    site = service(database_url=postgres_server.new_database() if target == "postgresql" else None, model=model_of(old))
-    site.run("db", "restore", old / "backup")
+    lab = service(database_url=postgres_server.new_database() if target == "postgresql" else None, model=model_of(old))
+    lab.run("db", "restore", old / "backup")
     assert files_in(old / "backup") == before
-    assert_whole(site, old, archive)
+    assert_whole(lab, old, archive)
 
 
 def stop_before_the_rows(backup):
@@ -155,19 +155,19 @@ def stop_before_the_rows(backup):
 )
 def test_a_broken_backup_is_refused(backup, service, damage, words):
     damage(backup)
-    site = service()
+    lab = service()
     with pytest.raises(HistogateError, match=words):
-        site.run("db", "restore", backup)
-    assert (site.records(), site.spooled()) == ([], [])
+        lab.run("db", "restore", backup)
+    assert (lab.records(), lab.spooled()) == ([], [])
 
 
 def test_a_file_that_was_due_for_its_purge_may_be_absent(backup, service):
     with closing(sqlite3.connect(backup / "histogate.db")) as connection:
         (name,) = connection.execute("SELECT file_name FROM instances WHERE slide_id = ?", [UNFAMILIAR_ID]).fetchone()
     next(backup.rglob(name)).unlink()
-    site = service(retention_days=0)
-    site.run("db", "restore", backup)
-    assert len(site.records()) == QUEUED_ID
+    lab = service(retention_days=0)
+    lab.run("db", "restore", backup)
+    assert len(lab.records()) == QUEUED_ID
 
 
 def test_the_rest_of_a_broken_backup_is_restored_as_the_refusal_advises(backup, service, tmp_path):
@@ -175,6 +175,6 @@ def test_the_rest_of_a_broken_backup_is_restored_as_the_refusal_advises(backup, 
     invoke("db", "upgrade", "--data-dir", backup)
     with pytest.raises(HistogateError, match="can be restored"):
         invoke("db", "backup", tmp_path / "rest", "--data-dir", backup)
-    site = service()
-    site.run("db", "restore", tmp_path / "rest")
-    assert len(site.records()) == QUEUED_ID
+    lab = service()
+    lab.run("db", "restore", tmp_path / "rest")
+    assert len(lab.records()) == QUEUED_ID

@@ -25,19 +25,19 @@ from worker.analysis.errors import DeviceError
 from worker.analysis.model_cache import Models
 from worker.analysis.outputs import Outputs, build_outputs, region_fields, result_fields
 from worker.config.routing import rule_for, skip_reason, tissue_to_check
-from worker.context import Site
-from worker.lifecycle import jobs as job_rows
+from worker.context import Context
+from worker.lifecycle import jobs as job_lifecycle
 from worker.lifecycle.deliveries import MAY_HAVE_ARRIVED, of_scan
 from worker.lifecycle.results import store_result
 from worker.lifecycle.scans import find_scans
 from worker.logs import describe_error
-from worker.periodic import Every
+from worker.periodic import Periodic
 from worker.processes.broker import Publisher
 from worker.storage.file_names import REPORT
 from worker.storage.instances import load_instances
 from worker.storage.rows import Job, ScanRow
 from worker.storage.states import JobStatus
-from worker.storage.tables import artifacts, deliveries, regions, review_fields, slides
+from worker.storage.tables import deliveries, output_files, regions, review_fields, scans
 
 log = logging.getLogger(__name__)
 
@@ -49,24 +49,24 @@ class TakenAwayError(Exception):
     """The job was cancelled, handed back or given to another worker."""
 
 
-class Analyst:
-    def __init__(self, site: Site, name: str) -> None:
-        self.site, self.name = site, name
-        self.models = Models(site.settings)
-        self.publisher = Publisher(site)
+class AnalysisTask:
+    def __init__(self, context: Context, name: str) -> None:
+        self.context, self.name = context, name
+        self.models = Models(context.settings)
+        self.publisher = Publisher(context)
 
     def warm_up(self) -> str:
         """Loads each model and compiles its loops, so that a mistake shows at the start. Returns the device."""
-        devices = [try_model(self.models.get(folder)) for folder in reversed(self.site.settings.model_folders)]
+        devices = [try_model(self.models.get(folder)) for folder in reversed(self.context.settings.model_folders)]
         importlib.import_module("dicom_io.writing.segmentation")
         return devices[-1]
 
     def run(self, job_id: int) -> None:
         """More urgent jobs go first, whatever order the broker keeps. Their own messages then find nothing to do."""
         while True:
-            with self.site.database.write() as connection:
-                next_id = job_rows.more_urgent_job(connection, job_id) or job_id
-                job = job_rows.claim_job(connection, next_id, self.name, self.site.settings.lease_s)
+            with self.context.database.write() as connection:
+                next_id = job_lifecycle.more_urgent_job(connection, job_id) or job_id
+                job = job_lifecycle.claim_job(connection, next_id, self.name, self.context.settings.lease_s)
             if job:
                 self._attempt(job)
             if job is None or next_id == job_id:
@@ -81,7 +81,7 @@ class Analyst:
         except TakenAwayError:
             log.info("Slide %d: the job was taken away.", job.slide_id)
         except Exception as error:
-            with self.site.database.write() as connection:
+            with self.context.database.write() as connection:
                 self._record_failure(connection, job, error)
             if isinstance(error, DeviceError):
                 raise
@@ -89,39 +89,39 @@ class Analyst:
     def _record_failure(self, connection: Connection, job: Job, error: Exception) -> None:
         cause = describe_error(error)
         if isinstance(error, NotAnalyzableError):
-            job_rows.end_without_result(connection, job, JobStatus.SKIPPED, cause)
+            job_lifecycle.end_without_result(connection, job, JobStatus.SKIPPED, cause)
         elif isinstance(error, UnreadableError):
-            job_rows.end_without_result(connection, job, JobStatus.FAILED, cause)
+            job_lifecycle.end_without_result(connection, job, JobStatus.FAILED, cause)
         elif isinstance(error, ModelError | OperationalError):
-            job_rows.hand_back(connection, job, cause, OUTAGE_DELAY_S)
+            job_lifecycle.hand_back(connection, job, cause, OUTAGE_DELAY_S)
         elif isinstance(error, DeviceError) and job.reason != DEVICE_FAILED:
             # Only the first time is free: a slide that breaks the device again and again must come to an end.
-            job_rows.hand_back(connection, job, cause)
+            job_lifecycle.hand_back(connection, job, cause)
         else:
             log.error("Slide %d could not be analyzed.", job.slide_id, exc_info=error)
-            job_rows.retry_or_fail(connection, self.site.settings, job, cause)
+            job_lifecycle.retry_or_fail(connection, self.context.settings, job, cause)
 
     def _analyze(self, job: Job, watch: "_Watch") -> None:
-        site = self.site
-        with site.database.read() as connection:
-            if not (found := find_scans(connection, slides.c.id == job.slide_id)):
+        context = self.context
+        with context.database.read() as connection:
+            if not (found := find_scans(connection, scans.c.id == job.slide_id)):
                 raise TakenAwayError
             slide = found[0]
-            scan = Scan(load_instances(connection, site.spool, slide.id))
+            scan = Scan(load_instances(connection, context.spool, slide.id))
             superseded = _earlier_reports(connection, slide)
         if scan.skip_reason:
             raise NotAnalyzableError(scan.skip_reason)
-        if not all(part.path.exists() for level in scan.levels for part in level.parts):
-            raise UnreadableError(job_rows.PURGED)
-        rule = rule_for(site.settings, scan, slide.sender)
+        if not all(instance.path.exists() for level in scan.levels for instance in level.instances):
+            raise UnreadableError(job_lifecycle.PURGED)
+        rule = rule_for(context.settings, scan, slide.sender)
         if job.shadow and not rule.shadow_model:
             raise NotAnalyzableError("Its rule no longer names a shadow model.")
         model = self.models.get(rule.shadow_model if job.shadow else rule.model)
-        if reason := skip_reason(rule, scan.header, model.card, site.settings.model):
+        if reason := skip_reason(rule, scan.header, model.card, context.settings.model):
             raise NotAnalyzableError(reason)
         scan = scan.sized(true_mpp=rule.true_mpp, fallback_mpp=rule.mpp)
         image = open_scan(scan)
-        findings = analyze(image, model, watch.progress, tissue_to_check(site.settings, rule, scan.header, image))
+        findings = analyze(image, model, watch.progress, tissue_to_check(context.settings, rule, scan.header, image))
         if findings.corrupt_tiles and not findings.tissue_mm2:
             raise UnreadableError(f"No tissue could be read, because {findings.corrupt_tiles} tiles are corrupt.")
         outputs = Outputs()
@@ -131,10 +131,10 @@ class Analyst:
             crops, offered = cut_crops(image, findings)
             outputs.files |= crops
         files = [{"name": name, "content": content} for name, content in outputs.files.items()]
-        children = {regions: region_fields(findings, scan), review_fields: offered, artifacts: files}
+        children = {regions: region_fields(findings, scan), review_fields: offered, output_files: files}
         columns = result_fields(findings) | {"undeliverable": outputs.undeliverable}
-        with site.database.write() as connection:
-            if not store_result(connection, site.settings, rule, job, columns, children):
+        with context.database.write() as connection:
+            if not store_result(connection, context.settings, rule, job, columns, children):
                 raise TakenAwayError
         log.info(
             "Slide %d is %s, after %.1f s on %s.",
@@ -149,10 +149,10 @@ class Analyst:
 
     @contextmanager
     def _watched(self, job: Job) -> Iterator["_Watch"]:
-        watch = _Watch(self.site, job)
+        watch = _Watch(self.context, job)
         watch.progress(0)
         try:
-            with Every(min(1, self.site.settings.lease_s / 4), watch.renew, "Cannot renew the job's lease."):
+            with Periodic(min(1, self.context.settings.lease_s / 4), watch.renew, "Cannot renew the job's lease."):
                 yield watch
         finally:
             faulthandler.cancel_dump_traceback_later()
@@ -161,8 +161,8 @@ class Analyst:
 class _Watch:
     """Keeps a running job's lease, and ends the process if the job hangs or takes too much memory."""
 
-    def __init__(self, site: Site, job: Job) -> None:
-        self.site, self.job = site, job
+    def __init__(self, context: Context, job: Job) -> None:
+        self.context, self.job = context, job
         self.share, self.is_held = 0.0, True
 
     def progress(self, share: float) -> None:
@@ -170,14 +170,14 @@ class _Watch:
             raise TakenAwayError
         self.share = share
         # This timer is a C thread, so it fires even if the interpreter is stuck.
-        faulthandler.dump_traceback_later(self.site.settings.stall_timeout_s, exit=True)
+        faulthandler.dump_traceback_later(self.context.settings.stall_timeout_s, exit=True)
 
     def renew(self) -> None:
-        settings = self.site.settings
+        settings = self.context.settings
         if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_UNIT_BYTES > settings.job_memory_gb * 1e9:
-            os._exit(job_rows.EXIT_OUT_OF_MEMORY)
-        with self.site.database.write() as connection:
-            self.is_held = job_rows.renew_job(connection, self.job, settings.lease_s, self.share)
+            os._exit(job_lifecycle.EXIT_OUT_OF_MEMORY)
+        with self.context.database.write() as connection:
+            self.is_held = job_lifecycle.renew_job(connection, self.job, settings.lease_s, self.share)
 
 
 def _earlier_reports(connection: Connection, slide: ScanRow) -> list[pydicom.Dataset]:
@@ -186,6 +186,8 @@ def _earlier_reports(connection: Connection, slide: ScanRow) -> list[pydicom.Dat
         of_scan(slide.id), MAY_HAVE_ARRIVED, deliveries.c.artifact == REPORT
     )
     result_ids = {slide.result_id, *connection.scalars(sent.group_by(deliveries.c.destination, deliveries.c.status))}
-    reports = select(artifacts.c.content).where(artifacts.c.result_id.in_(result_ids), artifacts.c.name == REPORT)
-    newest_first = connection.scalars(reports.order_by(artifacts.c.result_id.desc()))
+    reports = select(output_files.c.content).where(
+        output_files.c.result_id.in_(result_ids), output_files.c.name == REPORT
+    )
+    newest_first = connection.scalars(reports.order_by(output_files.c.result_id.desc()))
     return [pydicom.dcmread(io.BytesIO(report)) for report in newest_first]

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from pipeline.errors import HistogateError
-from worker.cli.options import Config, DataDir, actor, err, open_site, out, settings_from, table
+from worker.cli.options import Config, DataDir, actor, err, open_context, out, settings_from, table
 
 app = typer.Typer()
 db = typer.Typer(help="Set up, back up, restore or move the database.", no_args_is_help=True)
@@ -49,8 +49,8 @@ def erase(
 
     if (patient_id, accession, slide) == (None, None, None):
         raise typer.BadParameter("give a patient ID, --accession or --slide")
-    site, wanted = open_site(config, data_dir), erasure.Wanted(patient_id, accession, issuer, slide)
-    plan = erasure.plan(site, wanted)
+    context, wanted = open_context(config, data_dir), erasure.Wanted(patient_id, accession, issuer, slide)
+    plan = erasure.plan(context, wanted)
     if plan.slides:
         groups = Counter(
             (who.patient_id, who.issuer, who.patient_name, who.accession)
@@ -66,7 +66,7 @@ def erase(
     if not (yes or plan.is_empty):
         typer.confirm("This cannot be undone. Erase them?", abort=True, err=True)
     # Even with nothing found, this finishes an erasure that a reader held up.
-    erasure.erase(site, plan, actor())
+    erasure.erase(context, plan, actor())
     if plan.is_empty:
         raise HistogateError(f"No slide has that {wanted.in_words}.")
     strays = f", and {len(plan.stray_files)} files that had no record" if plan.stray_files else ""
@@ -87,29 +87,29 @@ def upgrade(config: Config = None, data_dir: DataDir = None) -> None:
 @db.command()
 def current(config: Config = None, data_dir: DataDir = None) -> None:
     """Print the database's revision."""
-    out.print(open_site(config, data_dir).database.revision())
+    out.print(open_context(config, data_dir).database.revision())
 
 
 @db.command()
 def backup(folder: Folder, config: Config = None, data_dir: DataDir = None) -> None:
     """Copy the database and the spool to a new folder. The service may keep running."""
-    from worker.context import Site
+    from worker.context import Context
     from worker.storage.database import Database, database_url
     from worker.upkeep.backup import back_up
 
     # The revision is not checked, because an older database is backed up before its upgrade.
     settings = settings_from(config, data_dir=data_dir)
-    back_up(Site(settings, Database(database_url(settings))), folder)
+    back_up(Context(settings, Database(database_url(settings))), folder)
     err.print(f"Backed up to {folder}. It holds patient data.")
 
 
 @db.command()
 def restore(folder: Folder, config: Config = None, data_dir: DataDir = None) -> None:
     """Fill an empty database from a backup, or from an old data folder when moving to PostgreSQL."""
-    from worker.context import Site
+    from worker.context import Context
     from worker.upkeep import backup
 
-    is_outlived = backup.restore(folder, Site.create(settings_from(config, data_dir=data_dir)))
+    is_outlived = backup.restore(folder, Context.create(settings_from(config, data_dir=data_dir)))
     err.print("Restored.")
     if is_outlived:
         err.print(
@@ -130,7 +130,7 @@ def issue(
     """Print a new token. It is not shown again."""
     from worker.auth.tokens import Role, User, issue_token
 
-    print(issue_token(open_site(config, data_dir).database, User(name, Role(role)), actor()))
+    print(issue_token(open_context(config, data_dir).database, User(name, Role(role)), actor()))
 
 
 @token.command()
@@ -138,7 +138,7 @@ def revoke(name: str, config: Config = None, data_dir: DataDir = None) -> None:
     """End a token and its sessions."""
     from worker.auth.tokens import revoke_token
 
-    revoke_token(open_site(config, data_dir).database, name, actor())
+    revoke_token(open_context(config, data_dir).database, name, actor())
 
 
 @token.command("list")
@@ -146,7 +146,7 @@ def list_(config: Config = None, data_dir: DataDir = None) -> None:
     """List the tokens' names and roles."""
     from worker.auth.tokens import list_tokens
 
-    with open_site(config, data_dir).database.read() as connection:
+    with open_context(config, data_dir).database.read() as connection:
         out.print(table(["name", "role", "issued"], list_tokens(connection)))
 
 
@@ -155,5 +155,5 @@ def export(folder: Folder, config: Config = None, data_dir: DataDir = None) -> N
     """Write the labeled fields and a manifest for `histogate train`."""
     from worker.review.labels import export_labels
 
-    count = export_labels(open_site(config, data_dir).database, folder, actor())
+    count = export_labels(open_context(config, data_dir).database, folder, actor())
     err.print(f"Exported {count} fields. Next: histogate train {folder / 'manifest.csv'} --out MODEL")

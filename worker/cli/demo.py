@@ -28,11 +28,11 @@ from worker.cli.options import err, out, settings_from, track
 from worker.cli.sending import send_paths
 from worker.cli.service import announce_console
 from worker.config.settings import Settings
-from worker.context import Site
+from worker.context import Context
 from worker.intake.files.inputs import open_one
 from worker.operating.overview import queue_state
 from worker.processes.components import CONSOLE, LISTENER
-from worker.processes.supervisor import Supervisor, stop_on_sigterm, worker_parts
+from worker.processes.supervisor import Supervisor, stop_on_sigterm, worker_components
 from worker.results.filters import Filters
 from worker.results.queries import find_all
 from worker.storage.spool import private_folder
@@ -93,24 +93,24 @@ def run_demo(paths: list[Path], model: Path | None, mpp: float | None, tissue: s
             quiet_period_s=3,
             min_free_gb=0.1,
         )
-        site = Site.create(settings)
+        context = Context.create(settings)
         try:
-            with Supervisor(site, [LISTENER, *worker_parts(site), *([] if once else [CONSOLE])]):
+            with Supervisor(context, [LISTENER, *worker_components(context), *([] if once else [CONSOLE])]):
                 refused = send_paths(
                     paths,
                     Client(Peer(settings.ae_title, LOOPBACK, settings.dicom_port), "DEMO_SCANNER"),
                     mpp,
                     Subject(),
                 )
-                _wait_until_idle(site)
-                records = list(find_all(site.database, Filters()))
+                _wait_until_idle(context)
+                records = list(find_all(context.database, Filters()))
                 print_results(records)
                 out.print(
                     f"The archive received {len(list(reports.iterdir()))} reports and heat maps."
                     + (f" {SYNTHETIC}" if is_synthetic else "")
                 )
                 if not once:
-                    announce_console(site)
+                    announce_console(context)
                     err.print(
                         f"It also takes images at {settings.ae_title}@{LOOPBACK}:{settings.dicom_port}. "
                         "Ctrl-C stops it and deletes its data."
@@ -139,10 +139,10 @@ def _free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def _wait_until_idle(site: Site) -> None:
+def _wait_until_idle(context: Context) -> None:
     while True:
-        with site.database.read() as connection:
-            state = queue_state(connection, site.settings)
+        with context.database.read() as connection:
+            state = queue_state(connection, context.settings)
         unfinished = (state["counts"][status] for status in (Status.RECEIVING, Status.QUEUED, Status.RUNNING))
         if not any(unfinished) and not any(destination["pending"] for destination in state["destinations"]):
             return

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Group
 
-from worker.cli.options import AsJson, Config, DataDir, actor, err, open_site, out, table
+from worker.cli.options import AsJson, Config, DataDir, actor, err, open_context, out, table
 from worker.results.formats import csv_lines, duration, json_line
 
 app = typer.Typer()
@@ -32,10 +32,10 @@ def status(
     """Show the queue, the workers, the watched folders, the destinations and what failed."""
     from worker.operating.overview import queue_state
 
-    site = open_site(config, data_dir)
+    context = open_context(config, data_dir)
     while True:
-        with site.database.read() as connection:
-            state = queue_state(connection, site.settings)
+        with context.database.read() as connection:
+            state = queue_state(connection, context.settings)
         if as_json:
             print(json_line(state), end="", flush=True)
         else:
@@ -50,7 +50,7 @@ def status(
 
 @app.command()
 def results(
-    context: typer.Context,
+    command: typer.Context,
     as_json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV for a spreadsheet.")] = False,
     patient: Annotated[str | None, _filter("Patient ID.")] = None,
@@ -77,16 +77,16 @@ def results(
 
     if as_json and as_csv:
         raise typer.BadParameter("choose --json or --csv")
-    filters = parse_filters(**{name: context.params[name] for name in Filters.model_fields})
-    site = open_site(config, data_dir)
-    records = islice(find_all(site.database, filters), limit)
+    filters = parse_filters(**{name: command.params[name] for name in Filters.model_fields})
+    context = open_context(config, data_dir)
+    records = islice(find_all(context.database, filters), limit)
     if as_json or as_csv:
-        with site.database.write() as connection:
+        with context.database.write() as connection:
             record_event(connection, "export", detail=filters.summary, actor=actor())
         sys.stdout.writelines(map(json_line, records) if as_json else csv_lines(records))
         return
     shown = list(islice(records, limit or TABLE_ROWS))
-    with site.database.read() as connection:
+    with context.database.read() as connection:
         print_results(shown, file_paths(connection, [record["id"] for record in shown]))
     if next(records, None):
         err.print("There are more. Use --limit, --csv or --json.")

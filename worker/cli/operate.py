@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from pipeline.errors import HistogateError
-from worker.cli.options import Config, DataDir, actor, err, open_site, out, settings_from, track
+from worker.cli.options import Config, DataDir, actor, err, open_context, out, settings_from, track
 
 app = typer.Typer()
 
@@ -49,15 +49,15 @@ def backfill(
 ) -> None:
     """Retrieve past studies into the queue. Run it again to resume."""
     from dicom_io.network.search import Query, Search
-    from worker.context import Site
+    from worker.context import Context
     from worker.delivery.clients import named_destination
     from worker.operating.backfill import Backfill, open_archive
 
-    site = Site.create(settings_from(config, data_dir=data_dir))
-    search = Search(open_archive(site, named_destination(site.settings, source), use_move=move))
+    context = Context.create(settings_from(config, data_dir=data_dir))
+    search = Search(open_archive(context, named_destination(context.settings, source), use_move=move))
     studies = search.studies(Query(since and since.date(), until and until.date(), accession, patient))
     modalities = [name.upper() for name in modality or ["SM", "GM"]]
-    tally = Backfill(site, search, modalities, max_queued, deliver, dry_run).run(
+    tally = Backfill(context, search, modalities, max_queued, deliver, dry_run).run(
         track(studies, len(studies), "Studies")
     )
     counts = ", ".join(f"{count} {outcome}" for outcome, count in tally.items()) or "none"
@@ -81,7 +81,7 @@ def retry(
 
     if bool(slide_ids) == everything:
         raise typer.BadParameter("give slide ids, or --all")
-    _slide_command("retry")(slide_ids or retryable_slides(open_site(config, data_dir)), version, config, data_dir)
+    _slide_command("retry")(slide_ids or retryable_slides(open_context(config, data_dir)), version, config, data_dir)
 
 
 @app.command()
@@ -101,7 +101,7 @@ def removed(
     elif len(slide_ids) > 1:
         raise typer.BadParameter("give one slide id with --delivery")
     else:
-        confirm_removal(open_site(config, data_dir), slide_ids[0], delivery, actor())
+        confirm_removal(open_context(config, data_dir), slide_ids[0], delivery, actor())
 
 
 def _slide_command(name: str) -> Callable[..., None]:
@@ -110,10 +110,10 @@ def _slide_command(name: str) -> Callable[..., None]:
 
         if version is not None and len(slide_ids) > 1:
             raise typer.BadParameter("give one slide id with --if-version")
-        site, done = open_site(config, data_dir), 0
+        context, done = open_context(config, data_dir), 0
         for slide_id in slide_ids:
             try:
-                act(site, name, slide_id, actor(), version)
+                act(context, name, slide_id, actor(), version)
                 done += 1
             except HistogateError as error:
                 err.print(f"Error: {error}")
@@ -127,7 +127,7 @@ def _pause_command(paused: bool) -> Callable[..., None]:
     def command(config: Config = None, data_dir: DataDir = None) -> None:
         from worker.operating.actions import set_paused
 
-        set_paused(open_site(config, data_dir), paused, actor())
+        set_paused(open_context(config, data_dir), paused, actor())
 
     return command
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rich.table import Table
 
     from worker.config.settings import Settings
-    from worker.context import Site
+    from worker.context import Context
 
 Item = TypeVar("Item")
 
@@ -44,10 +44,10 @@ def settings_from(config: Path | None, **options: Any) -> "Settings":
     return load_settings(config, **options)
 
 
-def open_site(config: Path | None, data_dir: Path | None) -> "Site":
-    from worker.context import Site
+def open_context(config: Path | None, data_dir: Path | None) -> "Context":
+    from worker.context import Context
 
-    return Site.open(settings_from(config, data_dir=data_dir))
+    return Context.open(settings_from(config, data_dir=data_dir))
 
 
 def actor() -> str:

@@ -8,7 +8,7 @@ import typer
 from worker.cli.options import Config, DataDir, Device, ModelDir, Mpp, Tissue, err, settings_from
 
 if TYPE_CHECKING:
-    from worker.context import Site
+    from worker.context import Context
 
 app = typer.Typer()
 
@@ -99,32 +99,32 @@ def console(config: Config = None, data_dir: DataDir = None, http_port: HttpPort
     _run(["console"], config, data_dir=data_dir, http_port=http_port)
 
 
-def announce_console(site: "Site") -> None:
+def announce_console(context: "Context") -> None:
     from worker.auth.tokens import Role, User, issue_token
 
-    secret = issue_token(site.database, User("first sign-in", Role.OPERATOR), "the service", "link")
-    err.print(f"Sign in within 15 minutes; the link works once: {site.settings.console_url}/sign-in?link={secret}")
+    secret = issue_token(context.database, User("first sign-in", Role.OPERATOR), "the service", "link")
+    err.print(f"Sign in within 15 minutes; the link works once: {context.settings.console_url}/sign-in?link={secret}")
 
 
 def _run(wanted: list[str], config: Path | None, **options: Any) -> None:
-    from worker.context import Site
+    from worker.context import Context
     from worker.delivery.verdict_filters import filter_warnings
-    from worker.processes.supervisor import folder_parts, run_until_stopped, worker_parts
+    from worker.processes.supervisor import folder_components, run_until_stopped, worker_components
 
-    site = Site.create(settings_from(config, **options))
-    groups = {"workers": worker_parts(site), "folders": folder_parts(site)}
-    names = [name for part in wanted for name in groups.get(part, [part])]
+    context = Context.create(settings_from(config, **options))
+    groups = {"workers": worker_components(context), "folders": folder_components(context)}
+    names = [name for component in wanted for name in groups.get(component, [component])]
 
     def on_ready() -> None:
-        if "workers" in wanted and not site.settings.archives:
+        if "workers" in wanted and not context.settings.archives:
             err.print("No archive is set, so reports are only stored. Add one with --send-to.")
-        for warning in filter_warnings(site.settings) if "workers" in wanted else ():
+        for warning in filter_warnings(context.settings) if "workers" in wanted else ():
             err.print(f"Warning: {warning}")
-        for folder in site.settings.watched_folders if "folders" in wanted else ():
+        for folder in context.settings.watched_folders if "folders" in wanted else ():
             if "{patient_id" not in (folder.pattern or ""):
                 err.print(f"No pattern gives a patient ID in {folder.name}, so its reports wait for a reviewer.")
         if "console" in wanted:
-            announce_console(site)
-        err.print(f"Ready, with data in {site.settings.data_dir}. Ctrl-C stops it.")
+            announce_console(context)
+        err.print(f"Ready, with data in {context.settings.data_dir}. Ctrl-C stops it.")
 
-    run_until_stopped(site, names, on_ready)
+    run_until_stopped(context, names, on_ready)

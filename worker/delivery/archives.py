@@ -12,11 +12,11 @@ from sqlalchemy import select
 from dicom_io.network.dimse.sender import Client
 from dicom_io.network.errors import PeerError, RefusedError
 from dicom_io.network.web.client import WebClient
-from worker.context import Site
+from worker.context import Context
 from worker.delivery.destination import Commitments, Outcome
 from worker.storage.file_names import SLIDE
 from worker.storage.instances import load_instances
-from worker.storage.tables import artifacts, results
+from worker.storage.tables import output_files, results
 
 
 @dataclass(frozen=True)
@@ -28,15 +28,17 @@ class Instances:
 
 
 class _Archive:
-    def render(self, site: Site, result_id: int, artifact: str) -> Instances:
-        with site.database.read() as connection:
+    def render(self, context: Context, result_id: int, artifact: str) -> Instances:
+        with context.database.read() as connection:
             if artifact != SLIDE:
-                own = (artifacts.c.result_id == result_id, artifacts.c.name == artifact)
-                content = connection.execute(select(artifacts.c.content).where(*own)).scalar_one()
+                own = (output_files.c.result_id == result_id, output_files.c.name == artifact)
+                content = connection.execute(select(output_files.c.content).where(*own)).scalar_one()
                 return Instances(output=pydicom.dcmread(io.BytesIO(content)))
             slide_id = connection.execute(select(results.c.slide_id).where(results.c.id == result_id)).scalar_one()
             # Labels stay behind: they may show a name, and no report cites them.
-            paths = tuple(one.path for one in load_instances(connection, site.spool, slide_id) if not one.skip_reason)
+            paths = tuple(
+                one.path for one in load_instances(connection, context.spool, slide_id) if not one.skip_reason
+            )
         if not (paths and all(path.exists() for path in paths)):
             raise RefusedError("The slide's pixels are no longer in the spool.")
         return Instances(images=paths)

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Protocol, TypeVar
 
 from dicom_io.network.dimse.commitment import Commitment
-from worker.context import Site
+from worker.context import Context
 
 Message = TypeVar("Message")
 
@@ -27,7 +27,7 @@ class Commitments:
 class Destination(Protocol[Message]):
     """Each method raises `RefusedError` if trying again cannot help, and `PeerError` if it may."""
 
-    def render(self, site: Site, result_id: int, artifact: str) -> Message:
+    def render(self, context: Context, result_id: int, artifact: str) -> Message:
         """Reads what is to be sent. It changes nothing."""
 
     def send(self, message: Message, commitments: Commitments) -> Outcome:

@@ -12,7 +12,7 @@ from dicom_io.network.deadline import Deadline
 from dicom_io.network.errors import PeerError
 from dicom_io.network.web.http import Http
 from worker.config.sections import Webhook
-from worker.context import Site
+from worker.context import Context
 from worker.delivery.destination import Commitments, Outcome
 from worker.storage.tables import results
 
@@ -25,9 +25,9 @@ class WebhookDestination:
     webhook: Webhook
     network_timeout_s: float
 
-    def render(self, site: Site, result_id: int, artifact: str) -> bytes:
+    def render(self, context: Context, result_id: int, artifact: str) -> bytes:
         """It withholds what the view `current_results` does, which cannot be asked about a superseded result."""
-        with site.database.read() as connection:
+        with context.database.read() as connection:
             result = connection.execute(select(results).where(results.c.id == result_id)).one()
         shows_anomaly = result.familiar or (result.malignancy is None and result.anomalous)
         notice = {

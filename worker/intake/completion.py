@@ -14,8 +14,8 @@ from dicom_io.reading.rescans import SHARED_LEVEL
 from dicom_io.reading.scans import Scan, gather
 from pipeline.model.card import read_card
 from worker.config.routing import rule_for
-from worker.context import Site
-from worker.lifecycle import scans
+from worker.context import Context
+from worker.lifecycle import scans as scan_lifecycle
 from worker.lifecycle.conflicts import retire
 from worker.lifecycle.instances import leave_unread, origin_of, refile
 from worker.lifecycle.jobs import enqueue
@@ -24,7 +24,7 @@ from worker.storage.database import lock
 from worker.storage.instances import identity_of, load_instances
 from worker.storage.rows import ScanRow
 from worker.storage.states import State
-from worker.storage.tables import instances, now, slides
+from worker.storage.tables import instances, now, scans
 
 log = logging.getLogger(__name__)
 
@@ -33,58 +33,60 @@ GRACE = timedelta(seconds=1.5)
 CANNOT_QUEUE = "It cannot be queued."
 
 
-def _note_transfers(site: Site) -> None:
+def _note_transfers(context: Context) -> None:
     """A series with a transfer in progress is not quiet, however long that takes."""
-    if running := running_series(site.spool.incoming, site.settings.network_timeout_s):
-        with site.database.write() as connection:
-            scans.note_transfers(connection, running)
+    if running := running_series(context.spool.incoming, context.settings.network_timeout_s):
+        with context.database.write() as connection:
+            scan_lifecycle.note_transfers(connection, running)
 
 
-def settle_all(site: Site) -> None:
-    _note_transfers(site)
-    with site.database.read() as connection:
-        waiting = select(slides.c.source).where(slides.c.unsettled, slides.c.active_at < now() - GRACE).distinct()
+def queue_complete_scans(context: Context) -> None:
+    _note_transfers(context)
+    with context.database.read() as connection:
+        waiting = select(scans.c.source).where(scans.c.unsettled, scans.c.active_at < now() - GRACE).distinct()
         sources = connection.scalars(waiting).all()
     for source in sources:
         try:
-            _read_tile_positions(site, source)
-            with site.database.write() as connection:
-                _settle(site, connection, source)
+            _read_tile_positions(context, source)
+            with context.database.write() as connection:
+                _sort_series(context, connection, source)
         except OperationalError:
             raise
         except Exception as error:
-            _explain_failure(site, source, error)
+            _explain_failure(context, source, error)
 
 
-def _explain_failure(site: Site, source: str, error: Exception) -> None:
+def _explain_failure(context: Context, source: str, error: Exception) -> None:
     """After the quiet period it counts as failed. It stays unsettled, so it goes on once the cause is mended."""
     cause = f"{CANNOT_QUEUE} {describe_error(error)}"
-    with site.database.write() as connection:
+    with context.database.write() as connection:
         lock(connection, source)
-        for slide in scans.find_scans(connection, slides.c.source == source, slides.c.unsettled, scans.IN_USE):
-            is_overdue = (now() - slide.active_at).total_seconds() >= site.settings.quiet_period_s
+        for slide in scan_lifecycle.find_scans(
+            connection, scans.c.source == source, scans.c.unsettled, scan_lifecycle.IN_USE
+        ):
+            is_overdue = (now() - slide.active_at).total_seconds() >= context.settings.quiet_period_s
             if slide.state == State.RECEIVING and slide.reason != cause:
                 log.error("Slide %d: %s", slide.id, cause, exc_info=error)
             if is_overdue and slide.state in (State.RECEIVING, State.ANALYZED):
-                scans.end_without_result(connection, slide.id, State.FAILED, cause)
+                scan_lifecycle.end_without_result(connection, slide.id, State.FAILED, cause)
             else:
-                scans.explain_wait(connection, slide, cause)
+                scan_lifecycle.explain_wait(connection, slide, cause)
 
 
-def _read_tile_positions(site: Site, source: str) -> None:
+def _read_tile_positions(context: Context, source: str) -> None:
     """That may take seconds, which must not hold the write lock. The answers are cached."""
-    with site.database.read() as connection:
-        ids = connection.scalars(select(slides.c.id).where(slides.c.source == source, scans.IN_USE)).all()
-        received = load_instances(connection, site.spool, *ids)
+    with context.database.read() as connection:
+        ids = connection.scalars(select(scans.c.id).where(scans.c.source == source, scan_lifecycle.IN_USE)).all()
+        received = load_instances(connection, context.spool, *ids)
     for scan in gather(received):
         for level in scan.levels:
             _ = level.missing
 
 
-def _settle(site: Site, connection: Connection, source: str) -> None:
+def _sort_series(context: Context, connection: Connection, source: str) -> None:
     lock(connection, source)
-    in_use = scans.find_scans(connection, slides.c.source == source, scans.IN_USE)
-    known = {slide.id: scans.lock_scan(connection, slide.id) for slide in in_use}
+    in_use = scan_lifecycle.find_scans(connection, scans.c.source == source, scan_lifecycle.IN_USE)
+    known = {slide.id: scan_lifecycle.lock_scan(connection, slide.id) for slide in in_use}
     if not known or (silence := now() - max(slide.active_at for slide in known.values())) < GRACE:
         return
     of_series = instances.c.slide_id.in_(known)
@@ -93,7 +95,7 @@ def _settle(site: Site, connection: Connection, source: str) -> None:
         for row in connection.execute(select(instances.c.sop_instance_uid, instances.c.slide_id).where(of_series))
     }
     unclaimed = {slide_id: known[slide_id] for slide_id in sorted(set(owners.values()))}
-    received = load_instances(connection, site.spool, *known)
+    received = load_instances(connection, context.spool, *known)
     arrival = {instance.sop_instance_uid: place for place, instance in enumerate(received)}
 
     def first_arrival(scan: Scan) -> int:
@@ -106,40 +108,44 @@ def _settle(site: Site, connection: Connection, source: str) -> None:
         keys = {_input_key(scan, level) for level in scan.levels}
         candidates = [slide for slide in unclaimed.values() if slide.id in {owners[uid] for uid in uids}]
         candidates.sort(key=lambda slide: slide.input_key not in keys)
-        slide = unclaimed.pop(candidates[0].id) if candidates else _add_sibling(site, connection, scan, known, owners)
+        slide = (
+            unclaimed.pop(candidates[0].id) if candidates else _add_sibling(context, connection, scan, known, owners)
+        )
         if moved := [uid for uid in uids if owners[uid] != slide.id]:
             refile(connection, known, moved, slide.id)
         # A job sees only its own scan, and could not tell that the level fits another too.
         if shared := [instance.sop_instance_uid for instance in scan.instances if instance.skip_reason == SHARED_LEVEL]:
             leave_unread(connection, slide.id, shared, SHARED_LEVEL)
-        _settle_scan(site, connection, slide, scan, is_quiet=silence.total_seconds() >= site.settings.quiet_period_s)
+        _queue_if_complete(
+            context, connection, slide, scan, is_quiet=silence.total_seconds() >= context.settings.quiet_period_s
+        )
     for slide in unclaimed.values():
         retire(connection, slide.id, State.MERGED, "Its images turned out to be levels of another scan in the series.")
 
 
 def _add_sibling(
-    site: Site, connection: Connection, scan: Scan, known: dict[int, ScanRow], owners: dict[str, int]
+    context: Context, connection: Connection, scan: Scan, known: dict[int, ScanRow], owners: dict[str, int]
 ) -> ScanRow:
     uid = (scan.levels[0].first if scan.levels else scan.instances[0]).sop_instance_uid
     host = known[owners[uid]]
     try:
         who = identity(scan.stated_header)
     except FileNotFoundError:
-        who = identity_of(connection, site.spool, host)
-    return scans.add_sibling(connection, host, who, origin_of(connection, host, uid))
+        who = identity_of(connection, context.spool, host)
+    return scan_lifecycle.add_sibling(connection, host, who, origin_of(connection, host, uid))
 
 
-def _settle_scan(site: Site, connection: Connection, slide: ScanRow, scan: Scan, *, is_quiet: bool) -> None:
-    if slide.input_key and scan.levels and not any(part.path.exists() for part in scan.levels[0].parts):
+def _queue_if_complete(context: Context, connection: Connection, slide: ScanRow, scan: Scan, *, is_quiet: bool) -> None:
+    if slide.input_key and scan.levels and not any(instance.path.exists() for instance in scan.levels[0].instances):
         # The full-size level was read and purged. A label or a smaller level that comes now changes nothing.
         _leave_as_it_is(connection, slide)
         return
-    rule = rule_for(site.settings, scan, slide.sender)
+    rule = rule_for(context.settings, scan, slide.sender)
     scan = scan.sized(true_mpp=rule.true_mpp, fallback_mpp=rule.mpp)
     mpp = read_card(rule.model).mpp
-    lacks = None if rule.skip else scan.lacks(mpp)
-    if lacks and not is_quiet:
-        scans.explain_wait(connection, slide, lacks)
+    why_incomplete = None if rule.skip else scan.why_incomplete(mpp)
+    if why_incomplete and not is_quiet:
+        scan_lifecycle.explain_wait(connection, slide, why_incomplete)
         return
     key, usable_keys = "no level", set()
     if scan.levels:
@@ -151,18 +157,18 @@ def _settle_scan(site: Site, connection: Connection, slide: ScanRow, scan: Scan,
     if slide.input_key in {key, *usable_keys}:
         _leave_as_it_is(connection, slide)
     else:
-        scans.settle(connection, slide.id, key, incomplete=bool(lacks and scan.missing(mpp)))
+        scan_lifecycle.mark_complete(connection, slide.id, key, incomplete=bool(why_incomplete and scan.missing(mpp)))
         enqueue(connection, slide.id, rule)
 
 
 def _leave_as_it_is(connection: Connection, slide: ScanRow) -> None:
-    scans.settle(connection, slide.id, slide.input_key, incomplete=slide.incomplete)
+    scan_lifecycle.mark_complete(connection, slide.id, slide.input_key, incomplete=slide.incomplete)
     if slide.state == State.REANALYSIS_FAILED and CANNOT_QUEUE in (slide.reason or ""):
-        scans.move(connection, slide.id, State.ANALYZED)
+        scan_lifecycle.move(connection, slide.id, State.ANALYZED)
 
 
 def _input_key(scan: Scan, level: Level) -> str:
-    names = sorted(part.sop_instance_uid for part in level.parts)
+    names = sorted(instance.sop_instance_uid for instance in level.instances)
     if scan.given_mpp and level is not scan.levels[0]:
         # A rule's pixel size is that of the largest level, so a larger one gives this level another scale.
         names.append(str(scan.levels[0].first.width_px))

@@ -17,8 +17,9 @@ from dicom_io.header import Identity, Instance, describe, identity, read_header
 from dicom_io.reading.scans import Scan
 from pipeline.errors import UnreadableError
 from worker.config.routing import route
-from worker.context import Site
-from worker.lifecycle import conflicts, scans
+from worker.context import Context
+from worker.lifecycle import conflicts
+from worker.lifecycle import scans as scan_lifecycle
 from worker.lifecycle.instances import add_instance, replace_file
 from worker.lifecycle.jobs import enqueue
 from worker.lifecycle.scans import Origin
@@ -29,7 +30,7 @@ from worker.storage.instances import identity_of
 from worker.storage.rows import InstanceRow, ScanRow
 from worker.storage.spool import dataset_bytes, dataset_sha256
 from worker.storage.states import Priority, State
-from worker.storage.tables import instances, now, retrievals, slides
+from worker.storage.tables import instances, now, retrievals, scans
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ class _Recorded(NamedTuple):
 
 @dataclass(frozen=True)
 class Intake:
-    site: Site
+    context: Context
 
     def store(self, synced: Path, sender: str) -> None:
         """Returns once the row is committed."""
@@ -62,7 +63,7 @@ class Intake:
         self, synced: Sequence[Path], origin: Origin, note: Callable[[Connection, int], None] = lambda *_: None
     ) -> None:
         """Records all the files or none. `note` gets the slide's id, in the same transaction."""
-        spool, headers = self.site.spool, [read_header(path) for path in synced]
+        spool, headers = self.context.spool, [read_header(path) for path in synced]
         described = [describe(header, spool.path(path.name)) for header, path in zip(headers, synced, strict=True)]
         if not all(instance.sop_instance_uid for instance in described):
             raise UnreadableError("The instance has no SOP Instance UID.")
@@ -70,7 +71,7 @@ class Intake:
             for path, instance, header in zip(synced, described, headers, strict=True):
                 spool.keep(path)
                 self._hash_ahead(instance, identity(header))
-            with self.site.database.write() as connection:
+            with self.context.database.write() as connection:
                 lock(connection, described[0].series_uid)
                 if not described[0].is_whole_slide:
                     lock(connection, Scan(described).source)
@@ -86,7 +87,7 @@ class Intake:
     def _hash_ahead(self, instance: Instance, who: Identity) -> None:
         """Reading gigabytes must not hold the write lock, so the cache of `_digest` is warmed first."""
         _whole_digest(instance)
-        with self.site.database.read() as connection:
+        with self.context.database.read() as connection:
             for copy in _copies(connection, instance):
                 self._repeats(connection, copy, instance, who)
 
@@ -99,14 +100,14 @@ class Intake:
             return None
         if earlier and not extra_bytes:
             return _Repeat.SAME
-        owners = scans.find_scans(connection, slides.c.id == copy.slide_id)
+        owners = scan_lifecycle.find_scans(connection, scans.c.id == copy.slide_id)
         return _Repeat.MENDS if any(self._belongs(connection, owner, who) for owner in owners) else None
 
     def _file_of(self, copy: InstanceRow) -> Path | None:
-        return path if copy.file_name and (path := self.site.spool.path(copy.file_name)).exists() else None
+        return path if copy.file_name and (path := self.context.spool.path(copy.file_name)).exists() else None
 
     def _belongs(self, connection: Connection, scan: ScanRow, who: Identity) -> bool:
-        return who.is_same_patient_and_study(identity_of(connection, self.site.spool, scan))
+        return who.is_same_patient_and_study(identity_of(connection, self.context.spool, scan))
 
     def _record(self, connection: Connection, instance: Instance, header: Dataset, origin: Origin) -> _Recorded:
         who, copies = identity(header), _copies(connection, instance)
@@ -114,8 +115,8 @@ class Intake:
             if repeat := self._repeats(connection, copy, instance, who):
                 return _Recorded(copy.slide_id, self._record_repeat(connection, copy, instance, repeat))
         origin = _as_retrieved(connection, instance, origin)
-        of_series = slides.c.source == Scan([instance]).source
-        known = scans.find_scans(connection, of_series)[::-1] if instance.is_whole_slide else []
+        of_series = scans.c.source == Scan([instance]).source
+        known = scan_lifecycle.find_scans(connection, of_series)[::-1] if instance.is_whole_slide else []
         in_use = next((scan for scan in known if scan.is_in_use), None)
         rival_id = next((copy.slide_id for copy in copies if not copy.set_aside), None)
         cause = "the same SOP Instance UID came with other content for"
@@ -129,16 +130,16 @@ class Intake:
             held = (scan for scan in known if scan.state == State.CONFLICT and scan.id not in taken)
             if joined := next((scan for scan in held if self._belongs(connection, scan, who)), None):
                 slide_id = joined.id
-                scans.raise_version(connection, slide_id)
+                scan_lifecycle.raise_version(connection, slide_id)
             else:
                 slide_id = _add_scan(connection, instance, who, origin)
                 log.warning("Slide %d: %s", slide_id, conflicts.hold(connection, slide_id, rival_id, cause))
         add_instance(connection, slide_id, instance, _whole_digest(instance), origin, is_held=rival_id is not None)
         if rival_id is None and instance.is_whole_slide:
-            scans.unsettle(connection, slide_id)
+            scan_lifecycle.unsettle(connection, slide_id)
         elif rival_id is None:
-            review_other_patients(connection, self.site.spool, slide_id, instance.series_uid, who)
-            enqueue(connection, slide_id, route(self.site.settings, header, origin.sender))
+            review_other_patients(connection, self.context.spool, slide_id, instance.series_uid, who)
+            enqueue(connection, slide_id, route(self.context.settings, header, origin.sender))
         log.info("Stored an instance of slide %d from %r.", slide_id, origin.sender)
         return _Recorded(slide_id, None)
 
@@ -146,14 +147,14 @@ class Intake:
         self, connection: Connection, copy: InstanceRow, instance: Instance, repeat: _Repeat
     ) -> str | None:
         """Returns the file that is left over."""
-        scan = scans.lock_scan(connection, copy.slide_id)
+        scan = scan_lifecycle.lock_scan(connection, copy.slide_id)
         record_event(connection, "resent", scan.id)
         if repeat == _Repeat.SAME and self._file_of(copy):
             return instance.path.name
         replace_file(connection, copy.id, instance, _whole_digest(instance), is_same=repeat == _Repeat.SAME)
-        scans.note_pixels_back(connection, scan.id)
+        scan_lifecycle.note_pixels_back(connection, scan.id)
         if scan.is_in_use and (repeat == _Repeat.MENDS or scan.state in _LACKED_PIXELS):
-            scans.unsettle(connection, scan.id, is_new_input=True)
+            scan_lifecycle.unsettle(connection, scan.id, is_new_input=True)
         return copy.file_name
 
 
@@ -188,4 +189,6 @@ def _as_retrieved(connection: Connection, instance: Instance, origin: Origin) ->
 
 
 def _add_scan(connection: Connection, instance: Instance, who: Identity, origin: Origin) -> int:
-    return scans.add_scan(connection, who, Scan([instance]).source, origin, is_whole_slide=instance.is_whole_slide)
+    return scan_lifecycle.add_scan(
+        connection, who, Scan([instance]).source, origin, is_whole_slide=instance.is_whole_slide
+    )

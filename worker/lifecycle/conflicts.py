@@ -2,7 +2,8 @@
 
 from sqlalchemy import Connection, select
 
-from worker.lifecycle import deliveries, scans
+from worker.lifecycle import deliveries
+from worker.lifecycle import scans as scan_lifecycle
 from worker.lifecycle.instances import delete_instances, leave_unread, refile
 from worker.lifecycle.jobs import cancel_jobs
 from worker.storage.database import lock
@@ -12,7 +13,7 @@ from worker.storage.replacements import REPLACED
 from worker.storage.rows import ScanRow
 from worker.storage.spool import Spool
 from worker.storage.states import State
-from worker.storage.tables import instances, now, slides, studies
+from worker.storage.tables import instances, now, scans, studies
 
 HELD = "Held: {cause} slide {other}. Run `histogate pick {held}` to use this version, or `histogate discard {held}`."
 WAS_HELD = "It was held against another version, which has been erased."
@@ -25,34 +26,36 @@ REPLACED_LEVEL = "A smaller level belongs to a version that was replaced, so it 
 def hold(connection: Connection, scan_id: int, rival_id: int, cause: str = "it is another version of") -> str:
     """Returns the reason."""
     reason = HELD.format(cause=cause, other=rival_id, held=scan_id)
-    scans.lock_scan(connection, rival_id)
-    scans.move(connection, scan_id, State.CONFLICT, reason, held_against_id=rival_id)
+    scan_lifecycle.lock_scan(connection, rival_id)
+    scan_lifecycle.move(connection, scan_id, State.CONFLICT, reason, held_against_id=rival_id)
     record_event(connection, "contested", rival_id, f"Slide {scan_id} holds another version.")
     return reason
 
 
 def pick(connection: Connection, spool: Spool, held: ScanRow) -> list[str]:
-    rivals, who = _rivals(connection, held), identity_of(connection, spool, held)
+    other_versions, who = _other_versions(connection, held), identity_of(connection, spool, held)
     kept, withdrawn, unused = [], [], []
-    for rival in rivals:
-        is_right = who.is_same_patient_and_study(identity_of(connection, spool, rival))
-        if is_right and rival.source == held.source:
-            kept.append(rival)
+    for other_version in other_versions:
+        is_right = who.is_same_patient_and_study(identity_of(connection, spool, other_version))
+        if is_right and other_version.source == held.source:
+            kept.append(other_version)
             continue
-        unused += retire(connection, rival.id, State.WITHDRAWN, f"Withdrawn: slide {held.id} is the right version.")
-        deliveries.list_for_removal(connection, rival.id, OTHER_SERIES if is_right else MISFILED)
-        withdrawn.append(rival.id)
+        unused += retire(
+            connection, other_version.id, State.WITHDRAWN, f"Withdrawn: slide {held.id} is the right version."
+        )
+        deliveries.list_for_removal(connection, other_version.id, OTHER_SERIES if is_right else MISFILED)
+        withdrawn.append(other_version.id)
     if kept:
         unused += _merge(connection, spool, held, kept)
     else:
         _put_in_use(connection, held)
-    for other in scans.find_scans(connection, slides.c.held_against_id.in_(withdrawn)):
+    for other in scan_lifecycle.find_scans(connection, scans.c.held_against_id.in_(withdrawn)):
         hold(connection, other.id, kept[-1].id if kept else held.id)
     return unused
 
 
 def retire(connection: Connection, scan_id: int, state: State, reason: str) -> list[str]:
-    scans.move(connection, scan_id, state, reason, unsettled=False, incomplete=False, purged_at=now())
+    scan_lifecycle.move(connection, scan_id, state, reason, unsettled=False, incomplete=False, purged_at=now())
     cancel_jobs(connection, scan_id)
     deliveries.cancel_unsent(connection, scan_id, reason)
     return delete_instances(connection, instances.c.slide_id == scan_id)
@@ -60,72 +63,72 @@ def retire(connection: Connection, scan_id: int, state: State, reason: str) -> l
 
 def erase_scans(connection: Connection, scan_ids: list[int]) -> None:
     """An erasure does not say which version was right, so whichever is left waits for a reviewer."""
-    kept = slides.c.id.not_in(scan_ids)
-    orphaned = scans.find_scans(connection, slides.c.held_against_id.in_(scan_ids), kept)
-    for erased in scans.find_scans(connection, slides.c.id.in_(scan_ids), slides.c.state == State.CONFLICT):
-        for rival in _rivals(connection, erased):
-            scans.require_review(connection, rival.id, WAS_CONTESTED)
-            deliveries.hold_for_review(connection, rival.id, WAS_CONTESTED)
-    scans.delete_scans(connection, scan_ids)
+    kept = scans.c.id.not_in(scan_ids)
+    orphaned = scan_lifecycle.find_scans(connection, scans.c.held_against_id.in_(scan_ids), kept)
+    for erased in scan_lifecycle.find_scans(connection, scans.c.id.in_(scan_ids), scans.c.state == State.CONFLICT):
+        for other_version in _other_versions(connection, erased):
+            scan_lifecycle.require_review(connection, other_version.id, WAS_CONTESTED)
+            deliveries.hold_for_review(connection, other_version.id, WAS_CONTESTED)
+    scan_lifecycle.delete_scans(connection, scan_ids)
     for held in orphaned:
-        if rivals := _rivals(connection, held):
-            hold(connection, held.id, rivals[0].id)
+        if other_versions := _other_versions(connection, held):
+            hold(connection, held.id, other_versions[0].id)
         else:
             _put_in_use(connection, held)
-            scans.require_review(connection, held.id, WAS_HELD)
+            scan_lifecycle.require_review(connection, held.id, WAS_HELD)
 
 
-def _rivals(connection: Connection, held: ScanRow) -> list[ScanRow]:
+def _other_versions(connection: Connection, held: ScanRow) -> list[ScanRow]:
     """The scans in use that have its series or any of its instance UIDs."""
     owners = select(instances.c.slide_id).where(instances.c.sop_instance_uid.in_(_uids(connection, held.id)))
-    of_series = select(slides.c.id).where(slides.c.source == held.source)
-    found = scans.find_scans(connection, slides.c.id.in_(owners.union(of_series)), scans.IN_USE)
-    return [scans.lock_scan(connection, rival.id) for rival in found]
+    of_series = select(scans.c.id).where(scans.c.source == held.source)
+    found = scan_lifecycle.find_scans(connection, scans.c.id.in_(owners.union(of_series)), scan_lifecycle.IN_USE)
+    return [scan_lifecycle.lock_scan(connection, other_version.id) for other_version in found]
 
 
-def _merge(connection: Connection, spool: Spool, held: ScanRow, rivals: list[ScanRow]) -> list[str]:
+def _merge(connection: Connection, spool: Spool, held: ScanRow, other_versions: list[ScanRow]) -> list[str]:
     """Each held instance takes the place of the one with its UID, so the new result supersedes the old one."""
     picked = load_instances(connection, spool, held.id)
     left, unused = {instance.sop_instance_uid for instance in picked}, []
-    for rival in rivals:
-        own = load_instances(connection, spool, rival.id)
-        uids = left if rival is rivals[-1] else left & {instance.sop_instance_uid for instance in own}
+    for other_version in other_versions:
+        own = load_instances(connection, spool, other_version.id)
+        uids = left if other_version is other_versions[-1] else left & {instance.sop_instance_uid for instance in own}
         if not uids:
             continue
         if replaced := uids & {instance.sop_instance_uid for instance in own}:
             unused += delete_instances(
-                connection, instances.c.slide_id == rival.id, instances.c.sop_instance_uid.in_(replaced)
+                connection, instances.c.slide_id == other_version.id, instances.c.sop_instance_uid.in_(replaced)
             )
             width_px = max(
                 (one.width_px for one in picked if one.sop_instance_uid in uids and not one.skip_reason), default=0
             )
             smaller = [one.sop_instance_uid for one in own if one.width_px < width_px and not one.skip_reason]
-            leave_unread(connection, rival.id, smaller, REPLACED_LEVEL)
-            _start_over(connection, spool, rival, held)
+            leave_unread(connection, other_version.id, smaller, REPLACED_LEVEL)
+            _start_over(connection, spool, other_version, held)
         else:
-            scans.unsettle(connection, rival.id)
-        refile(connection, [held.id], uids, rival.id)
-        left, winner_id = left - uids, rival.id
+            scan_lifecycle.unsettle(connection, other_version.id)
+        refile(connection, [held.id], uids, other_version.id)
+        left, winner_id = left - uids, other_version.id
     retire(connection, held.id, State.MERGED, f"Its images replaced those of slide {winner_id}.")
     return unused
 
 
-def _start_over(connection: Connection, spool: Spool, rival: ScanRow, held: ScanRow) -> None:
+def _start_over(connection: Connection, spool: Spool, other_version: ScanRow, held: ScanRow) -> None:
     """It takes the held version's identity. Nothing of its earlier version leaves, even if no new result comes."""
     who = identity_of(connection, spool, held)
-    cancel_jobs(connection, rival.id)
-    deliveries.cancel_unsent(connection, rival.id, deliveries.SUPERSEDED)
-    record_event(connection, REPLACED, rival.id, f"By the images of slide {held.id}.")
-    whose = {"study_id": held.study_id, "container_id": held.container_id, "issuer": who.issuer or rival.issuer}
-    scans.receive_anew(connection, rival.id, **whose)
+    cancel_jobs(connection, other_version.id)
+    deliveries.cancel_unsent(connection, other_version.id, deliveries.SUPERSEDED)
+    record_event(connection, REPLACED, other_version.id, f"By the images of slide {held.id}.")
+    whose = {"study_id": held.study_id, "container_id": held.container_id, "issuer": who.issuer or other_version.issuer}
+    scan_lifecycle.receive_anew(connection, other_version.id, **whose)
     # No erasure by slide or accession would find the old row, and the name in it.
     lock(connection, f"study {who.study_uid}")
-    scans.delete_unused_studies(connection, studies.c.id == rival.study_id)
+    scan_lifecycle.delete_unused_studies(connection, studies.c.id == other_version.study_id)
 
 
 def _put_in_use(connection: Connection, held: ScanRow) -> None:
     refile(connection, [held.id], _uids(connection, held.id), held.id)
-    scans.receive_anew(connection, held.id)
+    scan_lifecycle.receive_anew(connection, held.id)
 
 
 def _uids(connection: Connection, scan_id: int) -> list[str]:

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, and_, exists, or_, select, tru
 from dicom_io.network.dimse.commitment import Commitment
 from worker.config.sections import WEBHOOK
 from worker.config.settings import Settings
-from worker.context import Site
+from worker.context import Context
 from worker.lifecycle.claims import Machine, due_in
 from worker.lifecycle.leases import backoff_s
 from worker.lifecycle.scans import IN_USE, lock_scan, lock_series
@@ -18,7 +18,7 @@ from worker.storage.history import record_event
 from worker.storage.replacements import is_of_replaced_version
 from worker.storage.rows import Delivery, ScanRow
 from worker.storage.states import ACTIVE, UNDER_WAY, DeliveryStatus, State
-from worker.storage.tables import deliveries, now, results, slides
+from worker.storage.tables import deliveries, now, results, scans
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def find_deliveries(connection: Connection, *which: ColumnElement[bool]) -> list
 @cache
 def has_its_turn() -> ColumnElement[bool]:
     """A delivery waits for the images that it cites and for its series' earlier results, and during any doubt."""
-    result, scan, sibling, held = results.alias(), slides.alias(), slides.alias(), slides.alias()
+    result, scan, sibling, held = results.alias(), scans.alias(), scans.alias(), scans.alias()
     earlier_result, earlier = results.alias(), deliveries.alias()
     of_series = and_(result.c.id == deliveries.c.result_id, scan.c.id == result.c.slide_id)
     of_series &= sibling.c.source == scan.c.source
@@ -120,20 +120,20 @@ def retry_delivery(
         _end_attempt(connection, delivery, own, QUEUED, cause, refusals=refusals, transaction_uid=None, **later)
 
 
-def record_commitment(site: Site, answer: Commitment) -> None:
+def record_commitment(context: Context, answer: Commitment) -> None:
     """A transaction covers one object. If the archive did not commit it, it is sent again when due."""
     asked = (deliveries.c.transaction_uid == answer.transaction_uid) & having(*ACTIVE)
-    with site.database.write() as connection:
+    with context.database.write() as connection:
         for delivery in find_deliveries(connection, asked):
             if answer.committed_uids:
                 _end_attempt(connection, delivery, asked, DELIVERED, None, finished_at=now())
             else:
-                later = due_in(backoff_s(site.settings, delivery.attempts))
+                later = due_in(backoff_s(context.settings, delivery.attempts))
                 cause = "The archive did not commit it."
                 _end_attempt(connection, delivery, asked, QUEUED, cause, transaction_uid=None, **later)
 
 
-def send_afresh(connection: Connection, which: ColumnElement[bool]) -> int:
+def send_again(connection: Connection, which: ColumnElement[bool]) -> int:
     untried = {"reason": None, "refusals": 0, "attempts": 0, "finished_at": None, "transaction_uid": None}
     return len(DELIVERIES.move(connection, which, QUEUED, **untried, **due_in(0)))
 
@@ -150,7 +150,7 @@ def hold_for_review(connection: Connection, scan_id: int, reason: str) -> None:
 
 def stop_running(connection: Connection) -> None:
     """For a database that no worker uses. They are queued again, unless they are superseded."""
-    current = select(slides.c.result_id).where(IN_USE)
+    current = select(scans.c.result_id).where(IN_USE)
     DELIVERIES.move(connection, having(RUNNING) & deliveries.c.result_id.in_(current), QUEUED)
     cancel(connection, having(RUNNING), SUPERSEDED)
 

@@ -7,42 +7,42 @@ from sqlalchemy import ColumnElement, Connection, exists, select, update
 from dicom_io.reading.scans import Scan
 from worker.config.routing import rule_for
 from worker.config.sections import Rule
-from worker.context import Site
+from worker.context import Context
 from worker.lifecycle.claims import due_in
-from worker.lifecycle.deliveries import DELIVERIES, QUEUED, REFUSED, having, of_scan, send_afresh
+from worker.lifecycle.deliveries import DELIVERIES, QUEUED, REFUSED, having, of_scan, send_again
 from worker.lifecycle.scans import find_scans
 from worker.storage.instances import load_instances
 from worker.storage.presence import served_destinations
 from worker.storage.rows import ScanRow
 from worker.storage.states import OPEN_DELIVERIES
-from worker.storage.tables import deliveries, now, results, slides
+from worker.storage.tables import deliveries, now, results, scans
 
 ORPHANED = "No destination has this name any more. Put it back, or `retry` to use those that are set now."
 
 
-def rescue_orphans(site: Site) -> None:
+def rescue_orphans(context: Context) -> None:
     """For the service, which alone knows all destinations. Orphans follow a corrected port, or are refused."""
-    names = site.settings.destination_names
+    names = context.settings.destination_names
     was_orphaned = having(REFUSED) & (deliveries.c.reason == ORPHANED)
-    with site.database.read() as connection:
+    with context.database.read() as connection:
         waiting = connection.execute(
             select(deliveries.c.destination, was_orphaned).where(having(*OPEN_DELIVERIES)).distinct()
         ).all()
-        served = served_destinations(connection, site.settings)
+        served = served_destinations(connection, context.settings)
     for name, is_refused in waiting:
         own = deliveries.c.destination == name
         if name in names and is_refused:
-            with site.database.write() as connection:
-                send_afresh(connection, own & was_orphaned)
+            with context.database.write() as connection:
+                send_again(connection, own & was_orphaned)
         elif name not in served:
-            with site.database.write() as connection:
+            with context.database.write() as connection:
                 # Finding a slide's rule reads its header, which every sweep must not do again.
-                statuses = [QUEUED] if site.settings.rules else OPEN_DELIVERIES
-                follow_new_name(connection, site, name, having(*statuses))
+                statuses = [QUEUED] if context.settings.rules else OPEN_DELIVERIES
+                follow_new_name(connection, context, name, having(*statuses))
                 DELIVERIES.move(connection, own & having(QUEUED), REFUSED, reason=ORPHANED, finished_at=now())
 
 
-def follow_new_name(connection: Connection, site: Site, old: str, which: ColumnElement[bool]) -> None:
+def follow_new_name(connection: Connection, context: Context, old: str, which: ColumnElement[bool]) -> None:
     """A destination from `send_to` is named after its address, so a corrected port renames it.
 
     It may also be another archive on that host, so a report follows only where its rule lets it go.
@@ -50,7 +50,7 @@ def follow_new_name(connection: Connection, site: Site, old: str, which: ColumnE
     # Removing the password from a name that had been cut short left only its start, and an ellipsis.
     fitting = [
         name
-        for name in site.settings.destination_names[: len(site.settings.send_to)]
+        for name in context.settings.destination_names[: len(context.settings.send_to)]
         if (name.startswith(old[:-1]) if old.endswith("…") else _without_port(name) == _without_port(old))
     ]
     if len(fitting) != 1:
@@ -62,20 +62,22 @@ def follow_new_name(connection: Connection, site: Site, old: str, which: ColumnE
         twin.c.destination == fitting[0],
     )
     own = (deliveries.c.destination == old) & which & ~has_twin
-    for slide in find_scans(connection, slides.c.id.in_(select(results.c.slide_id).join(deliveries).where(own))):
-        rule = known_rule(connection, site, slide)
+    for slide in find_scans(connection, scans.c.id.in_(select(results.c.slide_id).join(deliveries).where(own))):
+        rule = known_rule(connection, context, slide)
         if rule and (rule.destinations is None or fitting[0] in rule.destinations):
             connection.execute(
                 update(deliveries).where(own, of_scan(slide.id)).values(destination=fitting[0], **due_in(0))
             )
 
 
-def known_rule(connection: Connection, site: Site, slide: ScanRow) -> Rule | None:
+def known_rule(connection: Connection, context: Context, slide: ScanRow) -> Rule | None:
     """Without its header the slide's rule is unknown, and with it the destinations that it may reach."""
-    if not site.settings.rules:
+    if not context.settings.rules:
         return Rule(name="")
-    scan = Scan(load_instances(connection, site.spool, slide.id))
-    return rule_for(site.settings, scan, slide.sender) if scan.levels and scan.levels[0].first.path.exists() else None
+    scan = Scan(load_instances(connection, context.spool, slide.id))
+    return (
+        rule_for(context.settings, scan, slide.sender) if scan.levels and scan.levels[0].first.path.exists() else None
+    )
 
 
 def _without_port(name: str) -> str:

@@ -10,7 +10,7 @@ from worker.storage.file_names import HEAT_MAP, REPORT, SLIDE
 from worker.storage.replacements import is_of_replaced_version
 from worker.storage.rows import Result
 from worker.storage.states import DeliveryStatus
-from worker.storage.tables import artifacts, deliveries, slides
+from worker.storage.tables import deliveries, output_files, scans
 
 ARTIFACT_OF_OUTPUT = {"slide": SLIDE, "report": REPORT, "heat_map": HEAT_MAP}
 
@@ -25,8 +25,8 @@ def plan_deliveries(connection: Connection, settings: Settings, rule: Rule, resu
     wanted = settings.destination_names if rule.destinations is None else rule.destinations
     scan = lock_scan(connection, result.slide_id)
     # A doubt about one scan holds for the others in its series.
-    doubt = connection.scalar(select(func.max(slides.c.review_reason)).where(slides.c.source == scan.source, IN_USE))
-    at_hand = set(connection.scalars(select(artifacts.c.name).where(artifacts.c.result_id == result.id)))
+    doubt = connection.scalar(select(func.max(scans.c.review_reason)).where(scans.c.source == scan.source, IN_USE))
+    at_hand = set(connection.scalars(select(output_files.c.name).where(output_files.c.result_id == result.id)))
     if REPORT in at_hand and not scan.purged_at:
         at_hand.add(SLIDE)
     # Whatever verdicts it takes, an archive must not be left with a report that no longer holds.

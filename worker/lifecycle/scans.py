@@ -17,7 +17,7 @@ from worker.storage.tables import (
     UNKNOWN_SUSPICION,
     now,
     results,
-    slides,
+    scans,
     studies,
 )
 
@@ -40,7 +40,7 @@ TRANSITIONS: dict[State, set[State]] = {
     State.WITHDRAWN: set(),
     State.MERGED: set(),
 }
-IN_USE = slides.c.state.not_in(OUT_OF_USE)
+IN_USE = scans.c.state.not_in(OUT_OF_USE)
 EARLIER_STANDS = "The new analysis gave no result, so the earlier one stands."
 
 
@@ -59,7 +59,7 @@ class Origin:
 
 
 def find_scans(connection: Connection, *conditions: ColumnElement[bool]) -> list[ScanRow]:
-    return list(map(ScanRow.from_row, connection.execute(select(slides).where(*conditions).order_by(slides.c.id))))
+    return list(map(ScanRow.from_row, connection.execute(select(scans).where(*conditions).order_by(scans.c.id))))
 
 
 def lock_scan(connection: Connection, scan_id: int) -> ScanRow:
@@ -71,7 +71,7 @@ def lock_scan(connection: Connection, scan_id: int) -> ScanRow:
 
 def lock_series(connection: Connection, scan_id: int) -> ScanRow:
     """Also keeps the intake away from every scan of the same source."""
-    lock(connection, connection.scalar(select(slides.c.source).where(slides.c.id == scan_id)) or "")
+    lock(connection, connection.scalar(select(scans.c.source).where(scans.c.id == scan_id)) or "")
     return lock_scan(connection, scan_id)
 
 
@@ -154,7 +154,7 @@ def unsettle(connection: Connection, scan_id: int, *, is_new_input: bool = False
 
 
 def note_transfers(connection: Connection, sources: Collection[str]) -> None:
-    connection.execute(update(slides).where(slides.c.source.in_(sources), slides.c.unsettled).values(active_at=now()))
+    connection.execute(update(scans).where(scans.c.source.in_(sources), scans.c.unsettled).values(active_at=now()))
 
 
 def explain_wait(connection: Connection, scan: ScanRow, reason: str) -> None:
@@ -162,7 +162,7 @@ def explain_wait(connection: Connection, scan: ScanRow, reason: str) -> None:
         _change(connection, scan.id, reason=reason, unsettled=True)
 
 
-def settle(connection: Connection, scan_id: int, input_key: str | None, *, incomplete: bool) -> None:
+def mark_complete(connection: Connection, scan_id: int, input_key: str | None, *, incomplete: bool) -> None:
     _change(connection, scan_id, unsettled=False, incomplete=incomplete, input_key=input_key)
 
 
@@ -176,7 +176,7 @@ def note_purge(connection: Connection, scan_id: int) -> None:
 
 
 def raise_version(connection: Connection, scan_id: int) -> None:
-    connection.execute(update(slides).where(slides.c.id == scan_id).values(version=slides.c.version + 1))
+    connection.execute(update(scans).where(scans.c.id == scan_id).values(version=scans.c.version + 1))
 
 
 def mark_urgent(connection: Connection, scan_id: int) -> None:
@@ -193,18 +193,18 @@ def require_review(connection: Connection, scan_id: int, reason: str) -> None:
 
 def delete_scans(connection: Connection, scan_ids: Collection[int]) -> None:
     """With all that belongs to them, and their studies unless those have other scans."""
-    own = slides.c.id.in_(scan_ids)
-    study_ids = set(connection.scalars(select(slides.c.study_id).where(own)))
-    connection.execute(delete(slides).where(own))
+    own = scans.c.id.in_(scan_ids)
+    study_ids = set(connection.scalars(select(scans.c.study_id).where(own)))
+    connection.execute(delete(scans).where(own))
     delete_unused_studies(connection, studies.c.id.in_(study_ids))
 
 
 def delete_unused_studies(connection: Connection, *conditions: ColumnElement[bool]) -> None:
-    connection.execute(delete(studies).where(~exists().where(slides.c.study_id == studies.c.id), *conditions))
+    connection.execute(delete(studies).where(~exists().where(scans.c.study_id == studies.c.id), *conditions))
 
 
 def _add(connection: Connection, columns: dict[str, Any], detail: str | None = None) -> int:
-    scan_id: int = connection.execute(insert(slides).returning(slides.c.id), columns).scalar_one()
+    scan_id: int = connection.execute(insert(scans).returning(scans.c.id), columns).scalar_one()
     record_event(connection, State.RECEIVING, scan_id, detail)
     return scan_id
 
@@ -224,5 +224,5 @@ def _whose(connection: Connection, who: Identity) -> dict[str, Any]:
 # Built once: composing a statement costs more than running it.
 _STUDY_COLUMNS = ("study_uid", "patient_id", "patient_name", "accession")
 _STUDY = select(studies.c.id).where(*(studies.c[name] == bindparam(name) for name in _STUDY_COLUMNS))
-_LOCK = select(slides).where(slides.c.id == bindparam("scan")).with_for_update(key_share=True)
-_CHANGE = update(slides).where(slides.c.id == bindparam("scan"))
+_LOCK = select(scans).where(scans.c.id == bindparam("scan")).with_for_update(key_share=True)
+_CHANGE = update(scans).where(scans.c.id == bindparam("scan"))

@@ -14,16 +14,16 @@ from pipeline.findings import Findings
 from worker.analysis.outputs import FILE_NAMES, RESULT_FIELDS, build_outputs, region_fields, result_fields
 from worker.cli.options import err
 from worker.config.routing import header_tissue, stain_mismatch
-from worker.intake.files.inputs import Input, input_names
+from worker.intake.files.inputs import ScanFiles, input_names
 
 
 def analyze_inputs(
-    inputs: list[Input], model: Model, mpp: float | None, tissue: str | None, out_dir: Path | None
+    inputs: list[ScanFiles], model: Model, mpp: float | None, tissue: str | None, out_dir: Path | None
 ) -> Generator[dict[str, Any], None, None]:
     """One result record for each input, in order. `mpp` and `tissue` serve where a file states none."""
     batch, bar = Batch(model), Progress(console=err, transient=True, disable=not err.is_terminal, redirect_stdout=False)
 
-    def findings_of(entry: Input) -> Findings:
+    def findings_of(entry: ScanFiles) -> Findings:
         slide, header = entry.open(mpp), entry.scan.header if entry.scan else Dataset()
         if reason := stain_mismatch(header, model.card):
             raise NotAnalyzableError(reason)
@@ -37,7 +37,7 @@ def analyze_inputs(
         finally:
             bar.remove_task(task)
 
-    def record_of(job: tuple[Input, Path | None]) -> dict[str, Any]:
+    def record_of(job: tuple[ScanFiles, Path | None]) -> dict[str, Any]:
         entry, folder = job
         record: dict[str, Any] = {"source": str(entry.path), "status": "analyzed", **dict.fromkeys(RESULT_FIELDS)}
         try:
@@ -56,7 +56,7 @@ def analyze_inputs(
         yield from batch.map(record_of, zip(inputs, folders, strict=True))
 
 
-def _write_outputs(findings: Findings, entry: Input, folder: Path) -> None:
+def _write_outputs(findings: Findings, entry: ScanFiles, folder: Path) -> None:
     outputs = build_outputs(findings, entry.scan)
     folder.mkdir(exist_ok=True)
     for name in FILE_NAMES:

@@ -8,11 +8,12 @@ from sqlalchemy import Connection, delete, exists, insert, select, true
 from dicom_io.reading.scans import Scan
 from pipeline.errors import HistogateError
 from worker.config.routing import rule_for
-from worker.context import Site
+from worker.context import Context
 from worker.intake.completion import CANNOT_QUEUE
 from worker.intake.folders.ledger import reschedule_refused
-from worker.lifecycle import conflicts, jobs, scans
-from worker.lifecycle import deliveries as delivery_rows
+from worker.lifecycle import conflicts, jobs
+from worker.lifecycle import deliveries as delivery_lifecycle
+from worker.lifecycle import scans as scan_lifecycle
 from worker.lifecycle.deliveries import CANCELLED, DELIVERED, QUEUED, REFUSED, TO_REMOVE, having, of_scan
 from worker.lifecycle.instances import purge_files, read_remains
 from worker.lifecycle.orphans import ORPHANED, follow_new_name, known_rule
@@ -25,7 +26,7 @@ from worker.storage.presence import PAUSED, served_destinations
 from worker.storage.replacements import is_of_replaced_version
 from worker.storage.rows import ScanRow
 from worker.storage.states import UNDER_WAY, State, Status
-from worker.storage.tables import deliveries, events, flags, now, results, slides
+from worker.storage.tables import deliveries, events, flags, now, results, scans
 
 FAILURES = (State.FAILED, State.CANCELLED, State.REANALYSIS_FAILED)
 GIVEN_UP = "An operator gave it up."
@@ -39,7 +40,7 @@ class ActionError(HistogateError):
 
 @dataclass(frozen=True)
 class Step:
-    site: Site
+    context: Context
     connection: Connection
     slide: ScanRow
     # Removed once the transaction has committed.
@@ -47,7 +48,7 @@ class Step:
 
     @property
     def scan(self) -> Scan:
-        return Scan(load_instances(self.connection, self.site.spool, self.slide.id))
+        return Scan(load_instances(self.connection, self.context.spool, self.slide.id))
 
     def require(self, condition: object, otherwise: str) -> None:
         if not condition:
@@ -56,9 +57,11 @@ class Step:
     def plan_deliveries(self) -> int:
         """To the destinations that are set now. Returns how many are new."""
         connection, slide = self.connection, self.slide
-        if slide.result_id is None or (rule := known_rule(connection, self.site, slide)) is None:
+        if slide.result_id is None or (rule := known_rule(connection, self.context, slide)) is None:
             return 0
-        return plan_deliveries(connection, self.site.settings, rule, scans.load_result(connection, slide.result_id))
+        return plan_deliveries(
+            connection, self.context.settings, rule, scan_lifecycle.load_result(connection, slide.result_id)
+        )
 
 
 def may_hold_rescan(slide: ScanRow) -> bool:
@@ -67,10 +70,10 @@ def may_hold_rescan(slide: ScanRow) -> bool:
     return slide.unsettled and slide.is_whole_slide and slide.state != State.RECEIVING and not is_stuck
 
 
-def act(site: Site, name: str, slide_id: int, actor: str, version: int | None = None) -> None:
+def act(context: Context, name: str, slide_id: int, actor: str, version: int | None = None) -> None:
     """`version` is the one that the actor saw. If the slide has changed since, nothing is done."""
-    with site.database.write() as connection:
-        step = Step(site, connection, scans.lock_series(connection, slide_id))
+    with context.database.write() as connection:
+        step = Step(context, connection, scan_lifecycle.lock_series(connection, slide_id))
         if version not in (None, step.slide.version):
             is_done = exists().where(
                 events.c.slide_id == slide_id, events.c.kind == name, events.c.detail == f"Version {version}."
@@ -79,23 +82,25 @@ def act(site: Site, name: str, slide_id: int, actor: str, version: int | None = 
             return
         record_event(connection, name, slide_id, f"Version {step.slide.version}.", actor)
         ACTIONS[name](step)
-        scans.raise_version(connection, slide_id)
-    site.spool.remove(step.unused_files)
+        scan_lifecycle.raise_version(connection, slide_id)
+    context.spool.remove(step.unused_files)
 
 
-def confirm_removal(site: Site, slide_id: int, delivery_id: int, actor: str) -> None:
+def confirm_removal(context: Context, slide_id: int, delivery_id: int, actor: str) -> None:
     """Of one object from one archive."""
-    with site.database.write() as connection:
-        step = Step(site, connection, scans.lock_scan(connection, slide_id))
+    with context.database.write() as connection:
+        step = Step(context, connection, scan_lifecycle.lock_scan(connection, slide_id))
         own = of_scan(slide_id) & (deliveries.c.id == delivery_id)
-        if delivery_rows.cancel(connection, own & having(TO_REMOVE), delivery_rows.REMOVED):
+        if delivery_lifecycle.cancel(connection, own & having(TO_REMOVE), delivery_lifecycle.REMOVED):
             record_event(connection, "removed", slide_id, f"Delivery {delivery_id}.", actor)
-        is_removed = delivery_rows.find_deliveries(connection, own, deliveries.c.reason == delivery_rows.REMOVED)
+        is_removed = delivery_lifecycle.find_deliveries(
+            connection, own, deliveries.c.reason == delivery_lifecycle.REMOVED
+        )
         step.require(is_removed, f"its delivery {delivery_id} is not listed for removal.")
 
 
-def set_paused(site: Site, paused: bool, actor: str) -> None:
-    with site.database.write() as connection:
+def set_paused(context: Context, paused: bool, actor: str) -> None:
+    with context.database.write() as connection:
         lock(connection, PAUSED)
         connection.execute(delete(flags).where(flags.c.name == PAUSED))
         if paused:
@@ -103,15 +108,15 @@ def set_paused(site: Site, paused: bool, actor: str) -> None:
         record_event(connection, "pause" if paused else "resume", actor=actor)
 
 
-def retryable_slides(site: Site) -> list[int]:
-    failed = select(slides.c.id).where(slides.c.state.in_(FAILURES))
+def retryable_slides(context: Context) -> list[int]:
+    failed = select(scans.c.id).where(scans.c.state.in_(FAILURES))
     refused = select(results.c.slide_id).join(deliveries).where(having(REFUSED))
-    with site.database.read() as connection:
+    with context.database.read() as connection:
         return sorted(connection.scalars(failed.union(refused)))
 
 
 def retry(step: Step) -> None:
-    resent = _rescue_orphans(step) + delivery_rows.send_afresh(
+    resent = _rescue_orphans(step) + delivery_lifecycle.send_again(
         step.connection, of_scan(step.slide.id) & having(REFUSED, QUEUED)
     )
     if step.slide.state in (*FAILURES, State.CONFLICT):
@@ -128,13 +133,15 @@ def reanalyze(step: Step) -> None:
     if reschedule_refused(step.connection, slide.id, now()):
         return
     scan = step.scan
-    parts = [part for level in scan.levels for part in level.parts]
-    step.require(scan.instances and not slide.purged_at and all(part.path.exists() for part in parts), jobs.PURGED)
+    instances = [instance for level in scan.levels for instance in level.instances]
+    step.require(
+        scan.instances and not slide.purged_at and all(instance.path.exists() for instance in instances), jobs.PURGED
+    )
     if slide.unsettled and not slide.input_key:
         # The sweep has yet to sort out its instances, and would queue it a second time.
-        scans.move(step.connection, slide.id, State.RECEIVING)
+        scan_lifecycle.move(step.connection, slide.id, State.RECEIVING)
     else:
-        jobs.enqueue(step.connection, slide.id, rule_for(step.site.settings, scan, slide.sender))
+        jobs.enqueue(step.connection, slide.id, rule_for(step.context.settings, scan, slide.sender))
 
 
 def cancel(step: Step) -> None:
@@ -143,11 +150,13 @@ def cancel(step: Step) -> None:
         is_replaced = is_of_replaced_version(connection, slide.result_id)
         step.require(not (is_replaced and slide.state == State.REANALYSIS_FAILED), OF_REPLACED_VERSION)
         jobs.cancel_jobs(connection, slide.id)
-        scans.end_without_result(connection, slide.id, State.CANCELLED, "An operator cancelled the analysis.")
+        scan_lifecycle.end_without_result(connection, slide.id, State.CANCELLED, "An operator cancelled the analysis.")
         if is_replaced:
-            scans.end_without_result(connection, slide.id, State.FAILED, "The picked version was not analyzed.")
+            scan_lifecycle.end_without_result(
+                connection, slide.id, State.FAILED, "The picked version was not analyzed."
+            )
     else:
-        given_up = delivery_rows.cancel(connection, of_scan(slide.id) & having(REFUSED), GIVEN_UP)
+        given_up = delivery_lifecycle.cancel(connection, of_scan(slide.id) & having(REFUSED), GIVEN_UP)
         step.require(given_up, "it is neither queued nor running.")
 
 
@@ -160,30 +169,33 @@ def resend(step: Step) -> None:
     connection, slide = step.connection, step.slide
     step.require(slide.state.status == Status.ANALYZED, "it has no report to send.")
     assert slide.result_id
-    result = scans.load_result(connection, slide.result_id)
+    result = scan_lifecycle.load_result(connection, slide.result_id)
     step.require(not result.undeliverable, result.undeliverable or "")
     step.require(not is_of_replaced_version(connection, result.id), OF_REPLACED_VERSION)
-    scans.allow_delivery(connection, slide.id)
-    served = served_destinations(connection, step.site.settings)
+    scan_lifecycle.allow_delivery(connection, slide.id)
+    served = served_destinations(connection, step.context.settings)
     own = deliveries.c.result_id == result.id
     # While the service is stopped, a command knows only which destinations the service found to be gone.
     own &= deliveries.c.destination.in_(served) if served else deliveries.c.reason.is_distinct_from(ORPHANED)
     is_at_hand = deliveries.c.artifact != SLIDE if slide.purged_at else true()
-    delivery_rows.send_afresh(connection, own & having(DELIVERED, REFUSED, QUEUED, CANCELLED) & is_at_hand)
+    delivery_lifecycle.send_again(connection, own & having(DELIVERED, REFUSED, QUEUED, CANCELLED) & is_at_hand)
     step.plan_deliveries()
-    step.require(delivery_rows.find_deliveries(connection, own), "no destination in these settings takes its report.")
+    step.require(
+        delivery_lifecycle.find_deliveries(connection, own), "no destination in these settings takes its report."
+    )
 
 
 def release(step: Step) -> None:
     step.require(step.slide.state.status == Status.ANALYZED, "it has no current report.")
     assert step.slide.result_id
-    step.require(delivery_rows.release(step.connection, step.slide.result_id), "no report waits for a release.")
+    step.require(delivery_lifecycle.release(step.connection, step.slide.result_id), "no report waits for a release.")
 
 
 def removed(step: Step) -> None:
     listed = of_scan(step.slide.id) & having(TO_REMOVE)
     step.require(
-        delivery_rows.cancel(step.connection, listed, delivery_rows.REMOVED), "no report is listed for removal."
+        delivery_lifecycle.cancel(step.connection, listed, delivery_lifecycle.REMOVED),
+        "no report is listed for removal.",
     )
 
 
@@ -200,7 +212,7 @@ def discard(step: Step) -> None:
         return
     step.require(not slide.unsettled, UNSORTED)
     if slide.state == State.REANALYSIS_FAILED:
-        scans.move(connection, slide.id, State.ANALYZED)
+        scan_lifecycle.move(connection, slide.id, State.ANALYZED)
     remains = read_remains(connection, step.scan.instances)
     purge_files(connection, slide.id, remains)
     step.unused_files.extend(remains)
@@ -208,22 +220,22 @@ def discard(step: Step) -> None:
 
 def pick(step: Step) -> None:
     step.require(step.slide.state == State.CONFLICT, "it is not held.")
-    of_other_series = slides.c.id == step.slide.held_against_id, slides.c.source != step.slide.source
-    for rival in filter(may_hold_rescan, scans.find_scans(step.connection, *of_other_series)):
-        raise ActionError(f"Slide {rival.id}: {UNSORTED}")
-    step.unused_files.extend(conflicts.pick(step.connection, step.site.spool, step.slide))
+    of_other_series = scans.c.id == step.slide.held_against_id, scans.c.source != step.slide.source
+    for other_version in filter(may_hold_rescan, scan_lifecycle.find_scans(step.connection, *of_other_series)):
+        raise ActionError(f"Slide {other_version.id}: {UNSORTED}")
+    step.unused_files.extend(conflicts.pick(step.connection, step.context.spool, step.slide))
 
 
 def _rescue_orphans(step: Step) -> int:
     """Hands deliveries whose destination is gone to those that are set now. Returns how many are new."""
-    connection, settings = step.connection, step.site.settings
+    connection, settings = step.connection, step.context.settings
     served = served_destinations(connection, settings)
     unserved = of_scan(step.slide.id) & having(REFUSED, QUEUED) & deliveries.c.destination.not_in(served)
     # While the service is stopped, a command does not know the destinations that it gets by --send-to.
     orphaned = unserved if served else unserved & (deliveries.c.reason == ORPHANED)
-    for name in {delivery.destination for delivery in delivery_rows.find_deliveries(connection, orphaned)}:
-        follow_new_name(connection, step.site, name, orphaned)
-    if not (orphans := delivery_rows.find_deliveries(connection, orphaned)):
+    for name in {delivery.destination for delivery in delivery_lifecycle.find_deliveries(connection, orphaned)}:
+        follow_new_name(connection, step.context, name, orphaned)
+    if not (orphans := delivery_lifecycle.find_deliveries(connection, orphaned)):
         return 0
     planned = step.plan_deliveries()
     step.require(
@@ -231,7 +243,7 @@ def _rescue_orphans(step: Step) -> int:
         f"its destination {orphans[0].destination} is no longer set, and no new one in these settings takes its "
         "report. Put it back, or give the delivery up with cancel.",
     )
-    delivery_rows.cancel(connection, orphaned, "Another destination took its place.")
+    delivery_lifecycle.cancel(connection, orphaned, "Another destination took its place.")
     return planned
 
 

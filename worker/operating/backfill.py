@@ -16,14 +16,14 @@ from dicom_io.network.search import Search, Series
 from dicom_io.network.web.client import WebClient
 from pipeline.errors import UnreadableError
 from worker.config.sections import Destination
-from worker.context import Site
+from worker.context import Context
 from worker.delivery.clients import client_for
 from worker.intake.receive import Intake, series_key
 from worker.lifecycle.scans import allow_delivery, find_scans
 from worker.operating.actions import ActionError, act
 from worker.storage.database import lock
 from worker.storage.states import FINAL, Priority, Status
-from worker.storage.tables import instances, retrievals, slides
+from worker.storage.tables import instances, retrievals, scans
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +33,8 @@ ROOM_CHECK_INTERVAL_S = 0.5
 DISK_HEADROOM = 5
 
 
-def open_archive(site: Site, source: Destination, *, use_move: bool) -> Archive:
-    client, incoming, store = client_for(site.settings, source), site.spool.incoming, Intake(site).store
+def open_archive(context: Context, source: Destination, *, use_move: bool) -> Archive:
+    client, incoming, store = client_for(context.settings, source), context.spool.incoming, Intake(context).store
     return (
         WebArchive(client, incoming, store)
         if isinstance(client, WebClient)
@@ -44,7 +44,7 @@ def open_archive(site: Site, source: Destination, *, use_move: bool) -> Archive:
 
 @dataclass(frozen=True)
 class Backfill:
-    site: Site
+    context: Context
     search: Search
     modalities: Collection[str]
     max_queued: int
@@ -69,7 +69,7 @@ class Backfill:
     def _take(self, series: Series) -> str:
         key = series_key(series.series_uid)
         own = retrievals.c.series_sha256 == key
-        with self.site.database.read() as connection:
+        with self.context.database.read() as connection:
             was_retrieved = connection.scalar(select(retrievals.c.done).where(own))
             held = connection.scalar(select(func.count()).where(instances.c.series_uid == series.series_uid)) or 0
         # A series that was retrieved and has no instances left was erased or discarded on purpose.
@@ -81,39 +81,40 @@ class Backfill:
         if is_done:
             return "already here"
         self._wait_for_room()
-        with self.site.database.write() as connection:
+        with self.context.database.write() as connection:
             lock(connection, key)
             connection.execute(delete(retrievals).where(own))
             connection.execute(insert(retrievals).values(series_sha256=key, deliver=self.deliver))
         self.search.archive.retrieve(series.study_uid, series.series_uid)
-        with self.site.database.write() as connection:
+        with self.context.database.write() as connection:
             connection.execute(update(retrievals).where(own).values(done=True))
         return "retrieved"
 
     def _deliver_earlier(self, series: Series) -> None:
         """For slides that an earlier run brought in without --deliver."""
-        of_series = slides.c.id.in_(select(instances.c.slide_id).where(instances.c.series_uid == series.series_uid))
-        with self.site.database.write() as connection:
-            withheld = find_scans(connection, of_series, ~slides.c.deliver)
+        of_series = scans.c.id.in_(select(instances.c.slide_id).where(instances.c.series_uid == series.series_uid))
+        with self.context.database.write() as connection:
+            withheld = find_scans(connection, of_series, ~scans.c.deliver)
             analyzed = [scan.id for scan in withheld if scan.state.status == Status.ANALYZED]
             for scan in withheld:
                 if scan.id not in analyzed:
                     allow_delivery(connection, scan.id)
         for slide_id in analyzed:
             with suppress(ActionError):
-                act(self.site, "resend", slide_id, "backfill")
+                act(self.context, "resend", slide_id, "backfill")
 
     def _wait_for_room(self) -> None:
-        unfinished = slides.c.status.in_([status for status in Status if status not in FINAL])
+        unfinished = scans.c.status.in_([status for status in Status if status not in FINAL])
         waiting_since = time.monotonic()
         while True:
-            with self.site.database.read() as connection:
+            with self.context.database.read() as connection:
                 depth = (
-                    connection.scalar(select(func.count()).where(unfinished, slides.c.priority == Priority.BACKFILL))
+                    connection.scalar(select(func.count()).where(unfinished, scans.c.priority == Priority.BACKFILL))
                     or 0
                 )
             has_space = (
-                shutil.disk_usage(self.site.spool.folder).free > DISK_HEADROOM * self.site.spool.incoming.reserve_bytes
+                shutil.disk_usage(self.context.spool.folder).free
+                > DISK_HEADROOM * self.context.spool.incoming.reserve_bytes
             )
             if has_space and depth < self.max_queued:
                 return

@@ -10,7 +10,7 @@ from worker.storage.database import fetch_dicts
 from worker.storage.places import fields_to_show
 from worker.storage.replacements import is_of_replaced_version
 from worker.storage.states import OUT_OF_USE
-from worker.storage.tables import artifacts, deliveries, events, results, slides
+from worker.storage.tables import deliveries, events, output_files, results, scans
 
 READING_EVENTS = ("view", "download")
 
@@ -29,13 +29,13 @@ def load_details(connection: Connection, slide_id: int) -> Record:
     return {
         **record,
         **rows(
-            select(*slides.c["held_against_id", "purged_at", "incomplete", "file_path"]).where(slides.c.id == slide_id)
+            select(*scans.c["held_against_id", "purged_at", "incomplete", "file_path"]).where(scans.c.id == slide_id)
         )[0],
         "set_aside": record["state"] in OUT_OF_USE,
         "is_replaced": is_of_replaced_version(connection, result_id),
         "removals": removals(connection, results.c.slide_id == slide_id),
-        "contested_by": list(connection.scalars(select(slides.c.id).where(slides.c.held_against_id == slide_id))),
-        "files": list(connection.scalars(select(artifacts.c.name).where(artifacts.c.result_id == result_id))),
+        "contested_by": list(connection.scalars(select(scans.c.id).where(scans.c.held_against_id == slide_id))),
+        "files": list(connection.scalars(select(output_files.c.name).where(output_files.c.result_id == result_id))),
         "fields": rows(fields_to_show(slide_id, result_id)),
         "deliveries": rows(sent.where(own_results).order_by(deliveries.c.id)),
         "results": rows(

@@ -14,7 +14,7 @@ from worker.operating.attention import lingering, refusals, removals, with_disk_
 from worker.storage.database import fetch_dicts
 from worker.storage.presence import FOLDER, LIVE_WITHIN, is_paused
 from worker.storage.states import ACTIVE, DeliveryStatus, Status
-from worker.storage.tables import deliveries, folders, jobs, now, slides, workers
+from worker.storage.tables import deliveries, folders, jobs, now, scans, workers
 
 SHOWN, IDS_AT_ONCE = 20, 1000
 BIN, BIN_COUNT = timedelta(minutes=5), 24
@@ -27,16 +27,16 @@ def queue_state(connection: Connection, settings: Settings) -> dict[str, Any]:
 
     def slides_in(status: Status) -> list[dict[str, Any]]:
         return rows(
-            select(*slides.c["id", "state", "version", "reason", "held_against_id", "sender", "file_path"])
-            .where(slides.c.status == status)
-            .order_by(slides.c.suspicion.desc(), slides.c.id.desc())
+            select(*scans.c["id", "state", "version", "reason", "held_against_id", "sender", "file_path"])
+            .where(scans.c.status == status)
+            .order_by(scans.c.suspicion.desc(), scans.c.id.desc())
             .limit(SHOWN)
         )
 
     def jobs_in(status: Status) -> list[dict[str, Any]]:
         shown = select(
-            *jobs.c["slide_id", "priority", "progress", "attempts", "reason", "worker", "shadow"], slides.c.version
-        ).join_from(jobs, slides)
+            *jobs.c["slide_id", "priority", "progress", "attempts", "reason", "worker", "shadow"], scans.c.version
+        ).join_from(jobs, scans)
         return rows(shown.where(jobs.c.status == status).order_by(jobs.c.priority.desc(), jobs.c.id).limit(SHOWN))
 
     oldest = connection.scalar(select(func.min(jobs.c.created_at)).where(jobs.c.status.in_(ACTIVE), ~jobs.c.shadow))
@@ -66,12 +66,12 @@ def queue_state(connection: Connection, settings: Settings) -> dict[str, Any]:
 
 def file_paths(connection: Connection, slide_ids: list[int]) -> dict[int, str]:
     """Of those that came from a watched folder."""
-    named = select(slides.c.id, slides.c.file_path).where(slides.c.file_path.is_not(None))
+    named = select(scans.c.id, scans.c.file_path).where(scans.c.file_path.is_not(None))
     return {
         slide_id: file_path
         for start in range(0, len(slide_ids), IDS_AT_ONCE)
         for slide_id, file_path in connection.execute(
-            named.where(slides.c.id.in_(slide_ids[start : start + IDS_AT_ONCE]))
+            named.where(scans.c.id.in_(slide_ids[start : start + IDS_AT_ONCE]))
         )
     }
 
@@ -98,12 +98,12 @@ def recent_work(connection: Connection) -> list[dict[str, Any]]:
 
 def _counts(connection: Connection) -> dict[str, int]:
     counts = {
-        status.value: connection.scalar(select(func.count()).where(slides.c.status == status)) or 0
+        status.value: connection.scalar(select(func.count()).where(scans.c.status == status)) or 0
         for status in Status
         if status != Status.ANALYZED
     }
     # Nearly all slides are analyzed, and counting all is much faster than comparing each.
-    counts[Status.ANALYZED.value] = (connection.scalar(select(func.count()).select_from(slides)) or 0) - sum(
+    counts[Status.ANALYZED.value] = (connection.scalar(select(func.count()).select_from(scans)) or 0) - sum(
         counts.values()
     )
     return {status.value: counts[status] for status in Status}

@@ -12,7 +12,7 @@ from kombu.transport import filesystem
 from sqlalchemy import ColumnElement, Table, select, true
 
 from worker.config.settings import Settings
-from worker.context import Site
+from worker.context import Context
 from worker.lifecycle.claims import is_due, note_published
 from worker.lifecycle.deliveries import has_its_turn
 from worker.storage.presence import is_paused
@@ -74,20 +74,20 @@ def celery_app(settings: Settings) -> Celery:
 
 
 class Publisher:
-    def __init__(self, site: Site) -> None:
-        self.site = site
-        self.app = celery_app(site.settings)
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.app = celery_app(context.settings)
         self._connection = self.app.connection_for_write()
         self._lock = threading.Lock()
 
     def publish_jobs(self, *, lost_too: bool = False) -> None:
-        with self.site.database.read() as connection:
+        with self.context.database.read() as connection:
             if is_paused(connection):
                 return
         self._publish(ANALYSIS_QUEUE, jobs, true(), lost_too=lost_too)
 
     def publish_deliveries(self, *, lost_too: bool = False) -> None:
-        for name in self.site.settings.destination_names:
+        for name in self.context.settings.destination_names:
             ready = (deliveries.c.destination == name) & has_its_turn()
             self._publish(delivery_queue(name), deliveries, ready, lost_too=lost_too)
 
@@ -102,11 +102,11 @@ class Publisher:
                 if lost_too and self._is_empty(queue):
                     unpublished |= table.c.published_at < now() - LOST_AFTER
                 due = select(table.c.id).where(is_due(table), of_queue, unpublished)
-                with self.site.database.read() as connection:
+                with self.context.database.read() as connection:
                     ids = connection.scalars(due.order_by(table.c.priority.desc(), table.c.id).limit(BATCH_SIZE)).all()
                 if not ids:
                     return
-                with self.site.database.write() as connection:
+                with self.context.database.write() as connection:
                     note_published(connection, table, ids)
                 for row_id in ids:
                     self.app.send_task(TASK, [row_id], queue=queue, connection=self._connection, retry=False)

@@ -18,9 +18,9 @@ from dicom_io.network.peers import AllowedSender, is_loopback
 from pipeline.errors import HistogateError
 from worker.analysis.errors import DeviceError
 from worker.config.settings import SettingError, Settings
-from worker.context import Site
+from worker.context import Context
 from worker.logs import configure_logging
-from worker.periodic import Every
+from worker.periodic import Periodic
 from worker.storage.presence import DELIVERY, FOLDER
 from worker.storage.tables import now, workers
 
@@ -35,46 +35,48 @@ def process_name(pid: int) -> str:
     return f"{socket.gethostname()}:{pid}"
 
 
-def check_exposure(settings: Settings, parts: list[str]) -> None:
-    if LISTENER in parts and not is_loopback(settings.dicom_host) and not settings.allowed_senders:
+def check_exposure(settings: Settings, components: list[str]) -> None:
+    if LISTENER in components and not is_loopback(settings.dicom_host) and not settings.allowed_senders:
         raise SettingError(
             'Listening beyond loopback needs allowed_senders, such as ["SCANNER@192.0.2.7"]. '
             "Without it anyone on the network could send images."
         )
-    if CONSOLE in parts and not (is_loopback(settings.http_host) or settings.http_tls or settings.behind_tls_proxy):
+    if CONSOLE in components and not (
+        is_loopback(settings.http_host) or settings.http_tls or settings.behind_tls_proxy
+    ):
         raise SettingError("HTTP beyond loopback needs a certificate in [http_tls], or behind_tls_proxy = true.")
     if (
-        CONSOLE in parts
+        CONSOLE in components
         and not settings.public_url
         and (settings.behind_tls_proxy or settings.http_host in ("0.0.0.0", "::"))
     ):
         raise SettingError("Set public_url to the address that people open, such as https://histogate.example.org.")
 
 
-def heartbeat(site: Site, task: str, device: str | None = None) -> Every:
+def heartbeat(context: Context, task: str, device: str | None = None) -> Periodic:
     def beat() -> None:
         name = process_name(os.getpid())
-        with site.database.write() as connection:
+        with context.database.write() as connection:
             connection.execute(delete(workers).where(workers.c.name == name))
             connection.execute(insert(workers), {"name": name, "task": task, "device": device, "heartbeat_at": now()})
 
-    return Every(HEARTBEAT_S, beat, "Cannot reach the database.", at_once=True)
+    return Periodic(HEARTBEAT_S, beat, "Cannot reach the database.", at_once=True)
 
 
-def listen(site: Site, ready: Callable[[], None]) -> None:
+def listen(context: Context, ready: Callable[[], None]) -> None:
     from dicom_io.network.dimse.listener import Listener
     from worker.intake.receive import Intake
     from worker.lifecycle.deliveries import record_commitment
     from worker.processes.broker import Publisher
 
-    settings, intake, publisher = site.settings, Intake(site), Publisher(site)
+    settings, intake, publisher = context.settings, Intake(context), Publisher(context)
 
     def publish() -> None:
         publisher.publish_jobs()
         # In a burst, jobs gather and share one transaction.
         time.sleep(PUBLISH_PAUSE_S)
 
-    publishing = Every(1, publish, "Cannot reach the broker. Images are still accepted.")
+    publishing = Periodic(1, publish, "Cannot reach the broker. Images are still accepted.")
 
     def store(synced: Path, sender: str) -> None:
         intake.store(synced, sender)
@@ -82,48 +84,48 @@ def listen(site: Site, ready: Callable[[], None]) -> None:
 
     allowed = [AllowedSender.parse(entry) for entry in settings.allowed_senders]
     listener = Listener(
-        settings.ae_title, site.spool.incoming, store, timeout_s=settings.network_timeout_s, allowed_senders=allowed
+        settings.ae_title, context.spool.incoming, store, timeout_s=settings.network_timeout_s, allowed_senders=allowed
     )
     if any(destination.commitment for destination in settings.destinations):
-        listener.take_commitments(partial(record_commitment, site))
+        listener.take_commitments(partial(record_commitment, context))
     listener.start(
         settings.dicom_host,
         settings.dicom_port,
         settings.dicom_tls.context(server=True) if settings.dicom_tls else None,
     )
     log.info("Listening as %s@%s:%d.", settings.ae_title, settings.dicom_host, settings.dicom_port)
-    with publishing, heartbeat(site, LISTENER):
+    with publishing, heartbeat(context, LISTENER):
         ready()
         threading.Event().wait()
 
 
-def watch(site: Site, part: str, ready: Callable[[], None]) -> None:
+def watch(context: Context, component: str, ready: Callable[[], None]) -> None:
     """Each folder has its own process, so a share that hangs delays no other."""
     from worker.intake.folders.watcher import Watcher
 
-    folder = next(folder for folder in site.settings.watched_folders if FOLDER + folder.name == part)
+    folder = next(folder for folder in context.settings.watched_folders if FOLDER + folder.name == component)
     log.info("Watching %s.", folder.path)
-    watching = Every(WATCH_TICK_S, Watcher(site, folder).run_when_due, "Cannot take files from the folder now.")
-    with heartbeat(site, part), watching:
+    watching = Periodic(WATCH_TICK_S, Watcher(context, folder).run_when_due, "Cannot take files from the folder now.")
+    with heartbeat(context, component), watching:
         ready()
         threading.Event().wait()
 
 
-def consume(site: Site, part: str, ready: Callable[[], None]) -> None:
+def consume(context: Context, component: str, ready: Callable[[], None]) -> None:
     """One task at a time, in this process. If a slide kills it, the supervisor starts another."""
     from worker.processes.broker import ANALYSIS_QUEUE, TASK, celery_app, delivery_queue
 
     name, device = process_name(os.getpid()), None
     run: Callable[[int], None]
-    if part == ANALYSIS:
-        from worker.analysis.task import Analyst
+    if component == ANALYSIS:
+        from worker.analysis.task import AnalysisTask
 
-        analyst = Analyst(site, name)
-        device, queue, run = analyst.warm_up(), ANALYSIS_QUEUE, analyst.run
+        analysis_task = AnalysisTask(context, name)
+        device, queue, run = analysis_task.warm_up(), ANALYSIS_QUEUE, analysis_task.run
     else:
-        from worker.delivery.task import Courier
+        from worker.delivery.task import DeliveryTask
 
-        queue, run = delivery_queue(part.removeprefix(DELIVERY)), Courier(site, name).run
+        queue, run = delivery_queue(component.removeprefix(DELIVERY)), DeliveryTask(context, name).run
 
     def task(row_id: int) -> None:
         try:
@@ -134,37 +136,37 @@ def consume(site: Site, part: str, ready: Callable[[], None]) -> None:
         except Exception:
             log.exception("Could not finish a task. The sweep will bring it back.")
 
-    app = celery_app(site.settings)
+    app = celery_app(context.settings)
     app.task(task, name=TASK)
     worker = app.WorkController(
         pool_cls="solo", concurrency=1, queues=[queue], without_heartbeat=True, without_mingle=True, without_gossip=True
     )
-    with heartbeat(site, part, device):
+    with heartbeat(context, component, device):
         ready()
         worker.start()
 
 
 def main() -> None:
     """Settings come as one line on standard input. That stays open as long as the supervisor lives."""
-    part = sys.argv[1]
-    configure_logging(part)
+    component = sys.argv[1]
+    configure_logging(component)
     # Ctrl-C reaches the whole process group; the supervisor alone answers it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     settings = Settings(**json.loads(sys.stdin.readline()))
     threading.Thread(target=_exit_with_supervisor, daemon=True).start()
     ready = partial(print, "ready", flush=True)
     try:
-        site = Site.open(settings)
-        if part == LISTENER:
-            listen(site, ready)
-        elif part.startswith(FOLDER):
-            watch(site, part, ready)
-        elif part == CONSOLE:
+        context = Context.open(settings)
+        if component == LISTENER:
+            listen(context, ready)
+        elif component.startswith(FOLDER):
+            watch(context, component, ready)
+        elif component == CONSOLE:
             from worker.web.server import serve_console
 
-            serve_console(site, ready)
+            serve_console(context, ready)
         else:
-            consume(site, part, ready)
+            consume(context, component, ready)
     except Exception as error:
         log.exception("Stopped:")
         os._exit(EXIT_MISCONFIGURED if isinstance(error, HistogateError) else EXIT_CRASHED)

@@ -15,7 +15,7 @@ from pipeline.errors import HistogateError, ModelError
 from worker.analysis.model_cache import runtime_of
 from worker.config.sections import Folder
 from worker.config.settings import Settings
-from worker.context import Site
+from worker.context import Context
 from worker.delivery.configured import open_destination
 from worker.delivery.verdict_filters import filter_warnings
 from worker.intake.folders.listing import list_folder
@@ -84,8 +84,8 @@ def _disk(settings: Settings) -> str:
 def _database(settings: Settings) -> str:
     if Database(database_url(settings)).revision() is None:
         return "Empty. The service sets it up when it first starts."
-    site = Site.open(settings)
-    with site.database.read() as connection:
+    context = Context.open(settings)
+    with context.database.read() as connection:
         destinations = queue_state(connection, settings)["destinations"]
     for destination in destinations:
         if destination["pending"] and destination["name"] not in settings.destination_names:
@@ -93,7 +93,7 @@ def _database(settings: Settings) -> str:
                 f"{destination['pending']} deliveries wait for {destination['name']}, which these settings lack. "
                 "Add it again under that name."
             )
-    return f"{site.database.name} has revision {REVISION}."
+    return f"{context.database.name} has revision {REVISION}."
 
 
 def _broker(settings: Settings) -> str:

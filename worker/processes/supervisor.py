@@ -13,10 +13,10 @@ from typing import Self
 from sqlalchemy import delete
 
 from pipeline.errors import HistogateError
-from worker.context import Site
+from worker.context import Context
 from worker.lifecycle.jobs import EXIT_OUT_OF_MEMORY, EXIT_STALLED, hand_back, running_jobs
-from worker.periodic import Every
-from worker.processes import components as parts
+from worker.periodic import Periodic
+from worker.processes import components as components
 from worker.processes import sweep
 from worker.storage.presence import DELIVERY, FOLDER
 from worker.storage.tables import jobs, workers
@@ -33,18 +33,18 @@ DEATHS = {
 }
 
 
-def worker_parts(site: Site) -> list[str]:
-    return [parts.ANALYSIS, *(DELIVERY + name for name in site.settings.destination_names)]
+def worker_components(context: Context) -> list[str]:
+    return [components.ANALYSIS, *(DELIVERY + name for name in context.settings.destination_names)]
 
 
-def folder_parts(site: Site) -> list[str]:
-    return [FOLDER + folder.name for folder in site.settings.watched_folders]
+def folder_components(context: Context) -> list[str]:
+    return [FOLDER + folder.name for folder in context.settings.watched_folders]
 
 
 class Supervisor:
-    def __init__(self, site: Site, names: list[str]) -> None:
-        parts.check_exposure(site.settings, names)
-        self.site, self.names = site, names
+    def __init__(self, context: Context, names: list[str]) -> None:
+        components.check_exposure(context.settings, names)
+        self.context, self.names = context, names
         self.children: dict[str, subprocess.Popen[str]] = {}
         self._started_at: dict[str, float] = {}
         self._stack = ExitStack()
@@ -60,17 +60,19 @@ class Supervisor:
                 assert child.stdout
                 if "ready\n" not in child.stdout:
                     raise HistogateError(f"The {name} process could not start; the line above says why.")
-            stack.enter_context(Every(0.2, self._revive, "Cannot restart a process."))
-            if parts.ANALYSIS in self.names:
-                site = self.site
+            stack.enter_context(Periodic(0.2, self._revive, "Cannot restart a process."))
+            if components.ANALYSIS in self.names:
+                context = self.context
                 stack.enter_context(
-                    Every(sweep.INTERVAL_S, sweep.Sweep(site).run, "The sweep cannot run now.", at_once=True)
+                    Periodic(sweep.INTERVAL_S, sweep.Sweep(context).run, "The sweep cannot run now.", at_once=True)
                 )
                 stack.enter_context(
-                    Every(PURGE_INTERVAL_S, lambda: purge(site), "Cannot purge the spool.", at_once=True)
+                    Periodic(PURGE_INTERVAL_S, lambda: purge(context), "Cannot purge the spool.", at_once=True)
                 )
                 stack.enter_context(
-                    Every(ADOPT_INTERVAL_S, lambda: adopt_unrecorded(site), "Cannot check the spool.", at_once=True)
+                    Periodic(
+                        ADOPT_INTERVAL_S, lambda: adopt_unrecorded(context), "Cannot check the spool.", at_once=True
+                    )
                 )
             self._stack = stack.pop_all()
         return self
@@ -85,7 +87,7 @@ class Supervisor:
         self.children[name], self._started_at[name] = child, time.monotonic()
         assert child.stdin
         with suppress(BrokenPipeError):
-            print(self.site.settings.model_dump_json(), file=child.stdin, flush=True)
+            print(self.context.settings.model_dump_json(), file=child.stdin, flush=True)
 
     def _revive(self) -> None:
         for name, child in list(self.children.items()):
@@ -96,7 +98,7 @@ class Supervisor:
                     return
                 log.warning("The %s process ended with status %d. Starting another.", name, child.returncode)
                 self._start(name)
-            self._bury(child)
+            self._clean_up_after(child)
 
     def _stop(self) -> None:
         """Nothing needs a gentle end: an unanswered sender sends again, and running work is handed back."""
@@ -106,25 +108,25 @@ class Supervisor:
             child.terminate()
         for child in children:
             with suppress(Exception):
-                self._bury(child)
+                self._clean_up_after(child)
 
-    def _bury(self, child: subprocess.Popen[str]) -> None:
+    def _clean_up_after(self, child: subprocess.Popen[str]) -> None:
         """If the database is away, the lease does the same a little later."""
         with suppress(BrokenPipeError), child:
             pass
-        name = parts.process_name(child.pid)
-        with self.site.database.write() as connection:
+        name = components.process_name(child.pid)
+        with self.context.database.write() as connection:
             connection.execute(delete(workers).where(workers.c.name == name))
             if child.returncode == -signal.SIGTERM:
                 for job in running_jobs(connection, jobs.c.worker == name):
                     hand_back(connection, job, "The worker was stopped.")
         cause = DEATHS.get(child.returncode, f"The worker ended with status {child.returncode}.")
-        sweep.reclaim(self.site, lambda table: table.c.worker == name, cause)
+        sweep.reclaim(self.context, lambda table: table.c.worker == name, cause)
 
 
-def run_until_stopped(site: Site, names: list[str], on_ready: Callable[[], None] = lambda: None) -> None:
+def run_until_stopped(context: Context, names: list[str], on_ready: Callable[[], None] = lambda: None) -> None:
     stop_on_sigterm()
-    with suppress(KeyboardInterrupt), Supervisor(site, names):
+    with suppress(KeyboardInterrupt), Supervisor(context, names):
         on_ready()
         threading.Event().wait()
 

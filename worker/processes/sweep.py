@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from sqlalchemy import ColumnElement, Table
 
-from worker.context import Site
-from worker.intake.completion import settle_all
+from worker.context import Context
+from worker.intake.completion import queue_complete_scans
 from worker.lifecycle.deliveries import RUNNING, find_deliveries, having, retry_delivery
 from worker.lifecycle.jobs import retry_or_fail, running_jobs
 from worker.lifecycle.orphans import rescue_orphans
@@ -20,33 +20,33 @@ INTERVAL_S, RESCUE_INTERVAL_S = 0.5, 5
 
 
 class Sweep:
-    def __init__(self, site: Site) -> None:
-        self.site = site
-        self.publisher = Publisher(site)
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.publisher = Publisher(context)
         self._reachable_since: float | None = None
         self._next_rescue_s = time.monotonic()
 
     def run(self) -> None:
         # After an outage every lease has lapsed. Living workers get time to renew theirs first.
         since, self._reachable_since = self._reachable_since or time.monotonic(), None
-        settle_all(self.site)
-        if time.monotonic() - since > self.site.settings.lease_s / 2:
-            reclaim(self.site, lambda table: table.c.lease_until < now(), "The worker stopped answering.")
+        queue_complete_scans(self.context)
+        if time.monotonic() - since > self.context.settings.lease_s / 2:
+            reclaim(self.context, lambda table: table.c.lease_until < now(), "The worker stopped answering.")
         self._reachable_since = since
         if time.monotonic() >= self._next_rescue_s:
-            rescue_orphans(self.site)
+            rescue_orphans(self.context)
             self._next_rescue_s = time.monotonic() + RESCUE_INTERVAL_S
         self.publisher.publish_jobs(lost_too=True)
         self.publisher.publish_deliveries(lost_too=True)
 
 
-def reclaim(site: Site, is_abandoned: Callable[[Table], ColumnElement[bool]], cause: str) -> None:
-    with site.database.read() as connection:
+def reclaim(context: Context, is_abandoned: Callable[[Table], ColumnElement[bool]], cause: str) -> None:
+    with context.database.read() as connection:
         abandoned_jobs = running_jobs(connection, is_abandoned(jobs))
         abandoned_deliveries = find_deliveries(connection, having(RUNNING), is_abandoned(deliveries))
     for job in abandoned_jobs:
-        with site.database.write() as connection:
-            retry_or_fail(connection, site.settings, job, cause)
+        with context.database.write() as connection:
+            retry_or_fail(connection, context.settings, job, cause)
     for delivery in abandoned_deliveries:
-        with site.database.write() as connection:
-            retry_delivery(connection, site.settings, delivery, cause)
+        with context.database.write() as connection:
+            retry_delivery(connection, context.settings, delivery, cause)

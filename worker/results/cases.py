@@ -6,18 +6,18 @@ from dataclasses import replace
 from sqlalchemy import Connection, select
 
 from dicom_io.header import Identity
-from worker.context import Site
+from worker.context import Context
 from worker.results.queries import Record, load_record, load_records
 from worker.storage.instances import identity_of
 from worker.storage.rows import ScanRow
 from worker.storage.states import Status
-from worker.storage.tables import slides, studies
+from worker.storage.tables import scans, studies
 
 
-def load_case(site: Site, slide_id: int) -> Record:
-    with site.database.read() as connection:
+def load_case(context: Context, slide_id: int) -> Record:
+    with context.database.read() as connection:
         own = load_record(connection, slide_id)
-        records = load_records(connection, _members(site, connection, own))
+        records = load_records(connection, _members(context, connection, own))
     verdicts = {record["verdict"] for record in records if record["status"] != Status.SKIPPED}
     finding = "benign" if verdicts == {"benign"} else "indeterminate"
     return {
@@ -28,19 +28,19 @@ def load_case(site: Site, slide_id: int) -> Record:
     }
 
 
-def _members(site: Site, connection: Connection, own: Record) -> list[int]:
+def _members(context: Context, connection: Connection, own: Record) -> list[int]:
     """The most suspicious comes first."""
-    related = studies.c.study_uid == own["study_uid"] if own["study_uid"] else slides.c.id == own["id"]
+    related = studies.c.study_uid == own["study_uid"] if own["study_uid"] else scans.c.id == own["id"]
     # Without a patient ID, nothing says that two studies are one patient's.
     if own["patient_id"] and own["accession"]:
         related |= studies.c.accession == own["accession"]
     rows = connection.execute(
-        select(slides)
+        select(scans)
         .join(studies)
         .where(studies.c.patient_id == own["patient_id"], related)
-        .order_by(slides.c.suspicion.desc(), slides.c.id)
+        .order_by(scans.c.suspicion.desc(), scans.c.id)
     ).all()
-    found = {row.id: identity_of(connection, site.spool, ScanRow.from_row(row)) for row in rows}
+    found = {row.id: identity_of(connection, context.spool, ScanRow.from_row(row)) for row in rows}
     of_issuer = _agreeing(own["id"], {slide_id: who.issuer for slide_id, who in found.items()})
     of_name = _agreeing(own["id"], {slide_id: _spelling(who, found.values()) for slide_id, who in found.items()})
     return [

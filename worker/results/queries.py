@@ -10,7 +10,7 @@ from worker.results.filters import Filters
 from worker.results.search import find_ids
 from worker.storage.database import Database
 from worker.storage.history import NotFoundError
-from worker.storage.tables import UtcTime, regions, results, slides
+from worker.storage.tables import UtcTime, regions, results, scans
 
 Record = dict[str, Any]
 
@@ -22,7 +22,7 @@ RECORD_FIELDS = (
     *("delivery", "delivery_reason", "result_id", "supersedes_id", "analyzed_at"),
     *("validated", "validation", "tissue", "inked_mm2", "is_whole_slide", "state", "version"),
 )
-_TYPES = {own.name: own.type for own in (*slides.c, *results.c)} | {"analyzed_at": UtcTime()}
+_TYPES = {own.name: own.type for own in (*scans.c, *results.c)} | {"analyzed_at": UtcTime()}
 # The view is defined in the migration.
 current_results = table("current_results", *(column(name, _TYPES.get(name)) for name in RECORD_FIELDS))
 

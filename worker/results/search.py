@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnCollection, ColumnElement, Connection, Select, and_, or_, select, true, tuple_
 
 from worker.results.filters import FilterError, Filters
-from worker.storage.tables import LEADING_FILTERS, MAX_ID, SUSPICION_OF_VERDICT, WORKLIST_COLUMNS, slides, studies
+from worker.storage.tables import LEADING_FILTERS, MAX_ID, SUSPICION_OF_VERDICT, WORKLIST_COLUMNS, scans, studies
 
 FEW_SLIDES = 5000
 
@@ -37,10 +37,10 @@ def find_ids(connection: Connection, filters: Filters, limit: int, cursor: str |
     narrowing = _identifying(filters) or list(islice(rare, 1))
     query: Select[Any, Any]
     if narrowing:
-        columns = select(*slides.c[WORKLIST_COLUMNS]).where(*narrowing).cte().prefix_with("MATERIALIZED").c
+        columns = select(*scans.c[WORKLIST_COLUMNS]).where(*narrowing).cte().prefix_with("MATERIALIZED").c
         query = select(columns.id, columns[order])
     else:
-        columns, span = slides.c, spans.get(order, Span(true(), true()))
+        columns, span = scans.c, spans.get(order, Span(true(), true()))
         # The cursor says where to start. Given both, a database may start at the span's edge instead.
         query = select(columns.id, columns[order]).where(*([span[ascending]] if cursor else span))
         query = query.where(columns[leader] == equalities[leader][0]) if leader else query
@@ -59,7 +59,7 @@ def known_models(connection: Connection) -> list[str]:
     """Hops along the index; DISTINCT would read all of it."""
     models = [""]
     while model := connection.scalar(
-        select(slides.c.model).where(slides.c.model > models[-1]).order_by(slides.c.model).limit(1)
+        select(scans.c.model).where(scans.c.model > models[-1]).order_by(scans.c.model).limit(1)
     ):
         models.append(model)
     return models[1:]
@@ -68,9 +68,9 @@ def known_models(connection: Connection) -> list[str]:
 def _identifying(filters: Filters) -> list[Condition]:
     of_study = ((studies.c.patient_id, filters.patient), (studies.c.accession, filters.accession))
     conditions: list[Condition] = [
-        slides.c.study_id.in_(select(studies.c.id).where(own == wanted)) for own, wanted in of_study if wanted
+        scans.c.study_id.in_(select(studies.c.id).where(own == wanted)) for own, wanted in of_study if wanted
     ]
-    return [*conditions, slides.c.container_id == filters.barcode] if filters.barcode else conditions
+    return [*conditions, scans.c.container_id == filters.barcode] if filters.barcode else conditions
 
 
 def _equalities(connection: Connection, filters: Filters) -> dict[str, list[Any]]:
@@ -94,12 +94,12 @@ def _conditions(
 
 def _spans(filters: Filters) -> dict[str, Span]:
     spans = {"suspicion": _scores(filters.verdict, filters.min_score)} if filters.verdict else {}
-    return spans | ({"received_at": _days(slides.c, filters)} if filters.since or filters.until else {})
+    return spans | ({"received_at": _days(scans.c, filters)} if filters.since or filters.until else {})
 
 
 def _scores(verdict: str, min_score: float | None) -> Span:
     floor = SUSPICION_OF_VERDICT[verdict]
-    return Span(slides.c.suspicion >= floor + (min_score or 0), slides.c.suspicion <= floor + 1)
+    return Span(scans.c.suspicion >= floor + (min_score or 0), scans.c.suspicion <= floor + 1)
 
 
 def _days(columns: ColumnCollection[str, Any], filters: Filters) -> Span:
@@ -115,14 +115,14 @@ def _unserved(
     """The filters that the walked index would only check, each with the order in which its own index has it."""
     for name in LEADING_FILTERS["suspicion"]:
         if name in equalities and name != leader:
-            yield slides.c[name].in_(equalities[name]), "suspicion" if len(equalities[name]) == 1 else None
+            yield scans.c[name].in_(equalities[name]), "suspicion" if len(equalities[name]) == 1 else None
     yield from ((and_(*span), own_order) for own_order, span in _spans(filters).items() if own_order != order)
     if filters.min_score is not None and not filters.verdict:
         yield or_(*(and_(*_scores(verdict, filters.min_score)) for verdict in SUSPICION_OF_VERDICT)), None
 
 
 def _matches_few(connection: Connection, condition: Condition, own_order: str | None) -> bool:
-    matching = select(slides.c.id).where(condition).order_by(slides.c[own_order] if own_order else None)
+    matching = select(scans.c.id).where(condition).order_by(scans.c[own_order] if own_order else None)
     return connection.scalar(matching.offset(FEW_SLIDES).limit(1)) is None
 
 

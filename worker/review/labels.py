@@ -15,7 +15,7 @@ from worker.storage.history import NotFoundError, record_event
 from worker.storage.places import PLACE, fields_with_labels
 from worker.storage.replacements import EARLIER_REPLACEMENTS
 from worker.storage.states import Status
-from worker.storage.tables import now, results, review_fields, slides, studies
+from worker.storage.tables import now, results, review_fields, scans, studies
 
 COMPARED_SHADOW_RESULTS = 5000
 
@@ -110,9 +110,9 @@ def _labeled(connection: Connection) -> list[Labeled]:
     query = (
         select(*(others[name] if name in others else review_fields.c[name] for name in Labeled._fields))
         .select_from(
-            review_fields.join(results).join(slides).join(studies).join(fields, fields.c.id == review_fields.c.id)
+            review_fields.join(results).join(scans).join(studies).join(fields, fields.c.id == review_fields.c.id)
         )
-        .where(fields.c.label.is_not(None), slides.c.status != Status.SKIPPED)
+        .where(fields.c.label.is_not(None), scans.c.status != Status.SKIPPED)
         .order_by(review_fields.c.labeled_at.nulls_first(), review_fields.c.id)
     )
     return list(map(Labeled._make, connection.execute(query).all()))
@@ -126,11 +126,11 @@ def _latest(fields: list[Labeled]) -> list[Labeled]:
 def _shadow_agreement(connection: Connection) -> list[dict[str, Any]]:
     recent = select(*results.c["slide_id", "model", "verdict"]).where(results.c.shadow).order_by(results.c.id.desc())
     shadow = recent.limit(COMPARED_SHADOW_RESULTS).subquery()
-    agreement = func.avg(case((shadow.c.verdict == slides.c.verdict, 1.0), else_=0.0))
+    agreement = func.avg(case((shadow.c.verdict == scans.c.verdict, 1.0), else_=0.0))
     query = (
         select(shadow.c.model, func.count(), agreement)
-        .join(slides, slides.c.id == shadow.c.slide_id)
-        .where(slides.c.verdict.is_not(None))
+        .join(scans, scans.c.id == shadow.c.slide_id)
+        .where(scans.c.verdict.is_not(None))
     )
     return [
         {"model": model, "slides": count, "agreement": float(share)}

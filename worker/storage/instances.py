@@ -11,7 +11,7 @@ from pipeline.errors import UnreadableError
 from worker.storage.file_names import REPORT
 from worker.storage.rows import ScanRow
 from worker.storage.spool import Spool
-from worker.storage.tables import artifacts, instances, results, studies
+from worker.storage.tables import instances, output_files, results, studies
 
 DESCRIBED = [field.name for field in fields(Instance) if field.name != "path"]
 
@@ -46,7 +46,9 @@ def _issuer_in_files(connection: Connection, spool: Spool, slide_id: int) -> str
         with suppress(FileNotFoundError, UnreadableError):
             return issuer(read_header(spool.path(name)))
     reports = (
-        select(artifacts.c.content).join(results).where(results.c.slide_id == slide_id, artifacts.c.name == REPORT)
+        select(output_files.c.content)
+        .join(results)
+        .where(results.c.slide_id == slide_id, output_files.c.name == REPORT)
     )
     report = connection.scalar(reports.limit(1))
     return issuer(parse_header(io.BytesIO(report))) if report else ""

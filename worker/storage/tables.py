@@ -138,7 +138,7 @@ def _worklist_index(*leading: str) -> Index:
     return Index(name, *columns)
 
 
-slides = _table(
+scans = _table(
     "slides",
     _owner("study_id", "studies"),
     _required("source", Text, index=True),
@@ -279,7 +279,7 @@ regions = _table(
     Column("outline_mm", JSON(none_as_null=True)),
 )
 
-artifacts = _table(
+output_files = _table(
     "artifacts",
     _owner("result_id", "results"),
     _required("name", Text),

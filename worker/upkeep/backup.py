@@ -1,4 +1,4 @@
-"""Copies a site's database and spool: to a backup folder, back from one, or to another database."""
+"""Copies an installation's database and spool: to a backup folder, back from one, or to another database."""
 
 import logging
 import shutil
@@ -14,13 +14,13 @@ from sqlalchemy.exc import DBAPIError
 from pipeline.digests import file_sha256
 from pipeline.errors import HistogateError
 from worker.config.settings import Settings
-from worker.context import Site
+from worker.context import Context
 from worker.lifecycle.deliveries import having, hold_for_review, stop_running
 from worker.lifecycle.scans import require_review
 from worker.storage.database import SQLITE_FILE, Database, DatabaseError
 from worker.storage.spool import Spool, dataset_bytes, private_folder, sync_to_disk
 from worker.storage.states import OPEN_DELIVERIES, RETIRED, State, Status
-from worker.storage.tables import deliveries, instances, metadata, now, results, slides
+from worker.storage.tables import deliveries, instances, metadata, now, results, scans
 from worker.upkeep.copying import copy_rows, require_empty
 from worker.upkeep.ids import skip_used_ids
 from worker.upkeep.retention import adopt, unrecorded_files
@@ -48,19 +48,19 @@ class BrokenBackupError(HistogateError):
         super().__init__(f"Nothing was restored, because {folder} is not a whole backup: {flaw}")
 
 
-def back_up(site: Site, folder: Path) -> None:
+def back_up(context: Context, folder: Path) -> None:
     """Safe while the service runs. The database gets its name last, so a backup that fails half way has none."""
     if folder.exists() and any(folder.iterdir()):
         raise HistogateError(f"{folder} is not empty. Back up to a new folder.")
     # One that awaits its upgrade is copied as it is.
-    revision = site.database.known_revision()
+    revision = context.database.known_revision()
     try:
         spool = Spool(Settings.model_construct(data_dir=folder.absolute()))
         with _opened(folder / PARTIAL_FILE) as copy:
-            copy_rows(site.database, copy.upgrade(revision))
+            copy_rows(context.database, copy.upgrade(revision))
             with copy.read() as connection:
                 slide_of_file = {row.file_name: row.slide_id for row in connection.execute(NAMED_FILES)}
-        digests = {name: _copy_file(site.spool.path(name), spool) for name in slide_of_file}
+        digests = {name: _copy_file(context.spool.path(name), spool) for name in slide_of_file}
         manifest = Manifest(database_sha256=file_sha256(folder / PARTIAL_FILE), spool_sha256=digests)
         (folder / MANIFEST_FILE).touch(0o600)
         (folder / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1))
@@ -70,7 +70,7 @@ def back_up(site: Site, folder: Path) -> None:
     except (OSError, DBAPIError) as error:
         raise HistogateError(f"The backup failed, and {folder} cannot be restored: {_cause(error)}.") from error
     # A file that has no row any more was purged since the snapshot.
-    with site.database.read() as connection:
+    with context.database.read() as connection:
         lost = {row.slide_id for row in connection.execute(NAMED_FILES) if digests.get(row.file_name, "") is None}
     if lost:
         raise HistogateError(
@@ -78,47 +78,47 @@ def back_up(site: Site, folder: Path) -> None:
         )
 
 
-def restore(folder: Path, site: Site) -> bool:
+def restore(folder: Path, context: Context) -> bool:
     """All or nothing. The backup is only read: an older one is upgraded in a copy.
 
     True if the spool shows that the service lived on after the backup. Unsent reports then wait for a reviewer.
     """
     manifest = _read_manifest(folder)
-    require_empty(site.database)
+    require_empty(context.database)
     try:
-        with _checked_copy(folder, manifest, site) as database, ExitStack() as undo:
+        with _checked_copy(folder, manifest, context) as database, ExitStack() as undo:
             if manifest:
                 absent = {name for name, digest in manifest.spool_sha256.items() if digest is None}
             else:
-                absent = _check_by_rows(folder, database, site.settings)
+                absent = _check_by_rows(folder, database, context.settings)
             with database.read() as connection:
                 files = connection.execute(NAMED_FILES).all()
-            is_own_folder = folder.samefile(site.settings.data_dir)
-            is_outlived = not is_own_folder and _has_changed(site.spool, {file.file_name for file in files}, absent)
+            is_own_folder = folder.samefile(context.settings.data_dir)
+            is_outlived = not is_own_folder and _has_changed(context.spool, {file.file_name for file in files}, absent)
             if is_outlived:
                 _hold_unsent(database)
             for file in (file for file in files if file.file_name not in absent):
-                if (target := site.spool.path(file.file_name)).exists():
+                if (target := context.spool.path(file.file_name)).exists():
                     digest: str | None = file_sha256(target)
                 else:
                     if not target.parent.exists():
                         undo.callback(_remove_if_empty, target.parent)
                     # Left behind without its row, it would be taken in as a live image.
                     undo.callback(target.unlink, missing_ok=True)
-                    digest = _copy_file(_spool_file(folder, file.file_name), site.spool)
+                    digest = _copy_file(_spool_file(folder, file.file_name), context.spool)
                 if digest is None or (manifest and digest != manifest.spool_sha256.get(file.file_name)):
                     flaw = "is damaged" if digest else "is missing"
                     raise BrokenBackupError(folder, f"the file {file.file_name} of slide {file.slide_id} {flaw}.")
-            copy_rows(database, site.database)
+            copy_rows(database, context.database)
             undo.pop_all()
     except (OSError, DBAPIError) as error:
         raise HistogateError(f"Nothing was restored: {_cause(error)}.") from error
-    with site.database.write() as connection:
+    with context.database.write() as connection:
         skip_used_ids(connection)
     if without_files := {file.slide_id for file in files if file.file_name in absent}:
         log.warning("Files of %s were gone when the backup was made.", _slides(without_files))
     if is_outlived:
-        adopt(site, unrecorded_files(site))
+        adopt(context, unrecorded_files(context))
     return is_outlived
 
 
@@ -131,10 +131,10 @@ def _has_changed(spool: Spool, named: set[str], absent: set[str]) -> bool:
 def _hold_unsent(database: Database) -> None:
     """Also the reports that have yet to be made."""
     unsent = select(results.c.slide_id).join(deliveries).where(having(*OPEN_DELIVERIES))
-    is_unfinished = slides.c.state.not_in([State.ANALYZED, State.SKIPPED, *RETIRED]) | slides.c.unsettled
+    is_unfinished = scans.c.state.not_in([State.ANALYZED, State.SKIPPED, *RETIRED]) | scans.c.unsettled
     with database.write() as connection:
         stop_running(connection)
-        for scan_id in connection.scalars(select(slides.c.id).where(is_unfinished | slides.c.id.in_(unsent))).all():
+        for scan_id in connection.scalars(select(scans.c.id).where(is_unfinished | scans.c.id.in_(unsent))).all():
             require_review(connection, scan_id, OUTLIVED)
             hold_for_review(connection, scan_id, OUTLIVED)
 
@@ -158,9 +158,9 @@ def _read_manifest(folder: Path) -> Manifest | None:
 
 
 @contextmanager
-def _checked_copy(folder: Path, manifest: Manifest | None, site: Site) -> Iterator[Database]:
+def _checked_copy(folder: Path, manifest: Manifest | None, context: Context) -> Iterator[Database]:
     # Its name is fixed, so that the next restore removes what a killed one left.
-    scratch = site.spool.folder / "restoring"
+    scratch = context.spool.folder / "restoring"
     shutil.rmtree(scratch, ignore_errors=True)
     try:
         copy = Path(shutil.copyfile(folder / SQLITE_FILE, private_folder(scratch) / SQLITE_FILE))
@@ -192,12 +192,12 @@ def _check_by_rows(folder: Path, database: Database, settings: Settings) -> set[
     """For a folder without a manifest. Returns the files that are rightly absent."""
     cutoff = now() - timedelta(days=settings.retention_days)
     is_expired = (
-        slides.c.status.in_([Status.ANALYZED, Status.SKIPPED]) & ~slides.c.incomplete & (slides.c.finished_at < cutoff)
+        scans.c.status.in_([Status.ANALYZED, Status.SKIPPED]) & ~scans.c.incomplete & (scans.c.finished_at < cutoff)
     )
     with database.read() as connection:
         if not any(connection.scalar(select(table.c.id).limit(1)) for table in metadata.sorted_tables):
             raise BrokenBackupError(folder, "its database is empty, as it is when a backup fails half way.")
-        files = connection.execute(NAMED_FILES.add_columns(is_expired.label("is_expired")).join(slides)).all()
+        files = connection.execute(NAMED_FILES.add_columns(is_expired.label("is_expired")).join(scans)).all()
     absent, broken = set(), set()
     for file in files:
         path = _spool_file(folder, file.file_name)

@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, Connection, select
 from dicom_io.header import Identity, identity, read_header, text
 from pipeline.errors import HistogateError, UnreadableError
 from worker.config.sections import WEBHOOK
-from worker.context import Site
+from worker.context import Context
 from worker.intake.folders.ledger import mark_erased
 from worker.lifecycle.conflicts import erase_scans
 from worker.lifecycle.deliveries import MAY_HAVE_ARRIVED
@@ -22,7 +22,7 @@ from worker.storage.database import lock
 from worker.storage.history import record_event
 from worker.storage.instances import file_names, identity_of
 from worker.storage.states import DeliveryStatus, State
-from worker.storage.tables import deliveries, results, slides, studies
+from worker.storage.tables import deliveries, results, scans, studies
 from worker.upkeep.retention import unrecorded_files
 
 
@@ -84,47 +84,47 @@ class Plan:
             raise HistogateError(self.obstacle)
 
 
-def plan(site: Site, wanted: Wanted) -> Plan:
-    of_studies = slides.c.study_id.in_(select(studies.c.id).where(*wanted.of_studies))
+def plan(context: Context, wanted: Wanted) -> Plan:
+    of_studies = scans.c.study_id.in_(select(studies.c.id).where(*wanted.of_studies))
     own: list[ColumnElement[bool]] = [of_studies] if wanted.of_studies else []
     if wanted.slide_id is not None:
-        own.append(slides.c.id == wanted.slide_id)
-    with site.database.read() as connection:
+        own.append(scans.c.id == wanted.slide_id)
+    with context.database.read() as connection:
         found = [
-            PlannedSlide(scan.id, scan.study_id, scan.source, identity_of(connection, site.spool, scan))
+            PlannedSlide(scan.id, scan.study_id, scan.source, identity_of(connection, context.spool, scan))
             for scan in find_scans(connection, *own)
         ]
         found = [slide for slide in found if wanted.issuer in (None, slide.who.issuer)]
         slide_ids = [slide.id for slide in found]
         obstacle = _obstacle(connection, wanted, slide_ids)
         namesakes = sorted(set(_namesakes(connection, wanted)) - set(slide_ids))
-    strays = list(_stray_files(site, wanted, {slide.source for slide in found}))
+    strays = list(_stray_files(context, wanted, {slide.source for slide in found}))
     return Plan(wanted, found, strays, obstacle, namesakes)
 
 
-def erase(site: Site, planned: Plan, actor: str) -> None:
+def erase(context: Context, planned: Plan, actor: str) -> None:
     """Files go first, so an interrupted erasure can be run again."""
-    with site.database.write() as connection:
+    with context.database.write() as connection:
         for source in sorted({slide.source for slide in planned.slides}):
             lock(connection, source)
         own_studies = studies.c.id.in_({slide.study_id for slide in planned.slides})
         connection.execute(select(studies.c.id).where(own_studies).with_for_update())
-        own = select(slides.c.id).where(slides.c.id.in_(slide.id for slide in planned.slides))
+        own = select(scans.c.id).where(scans.c.id.in_(slide.id for slide in planned.slides))
         slide_ids = list(connection.scalars(own.with_for_update()))
         # It may have come up while the operator was asked.
         if obstacle := _obstacle(connection, planned.wanted, slide_ids):
             raise HistogateError(obstacle)
         for path in planned.stray_files:
             path.unlink(missing_ok=True)
-        site.spool.remove(file_names(connection, *slide_ids))
+        context.spool.remove(file_names(connection, *slide_ids))
         mark_erased(connection, slide_ids)
         erase_scans(connection, slide_ids)
         if of_studies := planned.wanted.of_studies:
             delete_unused_studies(connection, *of_studies)
         if not planned.is_empty:
             record_event(connection, "erase", detail=f"{len(slide_ids)} slides of one patient.", actor=actor)
-    _empty_write_ahead_log(site)
-    if late := plan(site, planned.wanted).slides:
+    _empty_write_ahead_log(context)
+    if late := plan(context, planned.wanted).slides:
         raise HistogateError(f"{len(late)} more slides arrived meanwhile. Run the command again to erase them too.")
 
 
@@ -136,34 +136,34 @@ def _obstacle(connection: Connection, wanted: Wanted, slide_ids: list[int]) -> s
             f"Remove them there, run `histogate removed {' '.join(map(str, listed))}`, and erase again."
         )
     sent = reported.where(MAY_HAVE_ARRIVED, deliveries.c.destination != WEBHOOK)
-    sent_scans = find_scans(connection, slides.c.id.in_(sent), IN_USE)
-    of_series = slides.c.source.in_([scan.source for scan in sent_scans])
-    contests = of_series | slides.c.held_against_id.in_([scan.id for scan in sent_scans])
-    if held := find_scans(connection, contests, slides.c.state == State.CONFLICT, slides.c.id.not_in(slide_ids)):
+    sent_scans = find_scans(connection, scans.c.id.in_(sent), IN_USE)
+    of_series = scans.c.source.in_([scan.source for scan in sent_scans])
+    contests = of_series | scans.c.held_against_id.in_([scan.id for scan in sent_scans])
+    if held := find_scans(connection, contests, scans.c.state == State.CONFLICT, scans.c.id.not_in(slide_ids)):
         return (
             "Another version is held against a slide whose report may be in an archive, and nothing would list that "
             f"report afterwards. Pick or discard slide {held[0].id} first."
         )
     # A rescan is the same patient's, but it is another slide and may have another accession.
     if wanted.slide_id is not None or wanted.accession is not None:
-        for scan in filter(may_hold_rescan, find_scans(connection, slides.c.id.in_(slide_ids))):
+        for scan in filter(may_hold_rescan, find_scans(connection, scans.c.id.in_(slide_ids))):
             return f"Slide {scan.id}: {UNSORTED}"
     return None
 
 
 def _namesakes(connection: Connection, wanted: Wanted) -> Iterator[int]:
-    unidentified = select(slides.c.id, slides.c.file_path).join(studies).where(studies.c.patient_id == "")
+    unidentified = select(scans.c.id, scans.c.file_path).join(studies).where(studies.c.patient_id == "")
     for given in filter(None, (wanted.patient_id, wanted.accession)):
         for slide_id, path in connection.execute(
-            unidentified.where(slides.c.file_path.contains(given, autoescape=True))
+            unidentified.where(scans.c.file_path.contains(given, autoescape=True))
         ):
             if re.search(rf"(?<![^\W_]){re.escape(given)}(?![^\W_])", path):
                 yield slide_id
 
 
-def _stray_files(site: Site, wanted: Wanted, sources: set[str]) -> Iterator[Path]:
-    spool = site.spool
-    for path in (*unrecorded_files(site), *spool.incoming.folder.iterdir(), *spool.converting.glob("*/*")):
+def _stray_files(context: Context, wanted: Wanted, sources: set[str]) -> Iterator[Path]:
+    spool = context.spool
+    for path in (*unrecorded_files(context), *spool.incoming.folder.iterdir(), *spool.converting.glob("*/*")):
         with suppress(OSError, UnreadableError):
             header = read_header(path)
             uids = {text(header, "SeriesInstanceUID"), text(header, "SOPInstanceUID")}
@@ -171,9 +171,9 @@ def _stray_files(site: Site, wanted: Wanted, sources: set[str]) -> Iterator[Path
                 yield path
 
 
-def _empty_write_ahead_log(site: Site) -> None:
-    if site.database.is_sqlite:
-        with site.database.read() as connection:
+def _empty_write_ahead_log(context: Context) -> None:
+    if context.database.is_sqlite:
+        with context.database.read() as connection:
             is_blocked = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
         if is_blocked:
             raise HistogateError(

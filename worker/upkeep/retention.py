@@ -10,70 +10,70 @@ from pathlib import Path
 from sqlalchemy import exists, select
 
 from pipeline.errors import UnreadableError
-from worker.context import Site
+from worker.context import Context
 from worker.intake.receive import RECOVERED, Intake
 from worker.lifecycle.instances import purge_files, read_remains
 from worker.storage.database import lock
 from worker.storage.instances import load_instances
 from worker.storage.states import ACTIVE, OPEN_DELIVERIES, State
-from worker.storage.tables import deliveries, instances, jobs, now, results, slides
+from worker.storage.tables import deliveries, instances, jobs, now, results, scans
 
 BATCH_SIZE = 200
 # Far longer than any transaction between a file's arrival and its row.
 UNRECORDED_AFTER_S = 3600
 
 
-def purge(site: Site) -> None:
-    cutoff = now() - timedelta(days=site.settings.retention_days)
+def purge(context: Context) -> None:
+    cutoff = now() - timedelta(days=context.settings.retention_days)
     still_to_deliver = deliveries.c.status.in_(OPEN_DELIVERIES) | (deliveries.c.finished_at > cutoff)
-    rival = slides.alias()
-    due = select(slides.c.id, slides.c.source).where(
-        slides.c.purged_at.is_(None),
-        slides.c.finished_at < cutoff,
-        slides.c.active_at < cutoff,
-        slides.c.state.in_([State.ANALYZED, State.SKIPPED]),
-        ~slides.c.incomplete,
-        ~slides.c.unsettled,
-        ~exists().where(jobs.c.slide_id == slides.c.id, jobs.c.status.in_(ACTIVE)),
-        ~exists().where(rival.c.held_against_id == slides.c.id),
-        ~exists().where(results.c.slide_id == slides.c.id, deliveries.c.result_id == results.c.id, still_to_deliver),
+    other_version = scans.alias()
+    due = select(scans.c.id, scans.c.source).where(
+        scans.c.purged_at.is_(None),
+        scans.c.finished_at < cutoff,
+        scans.c.active_at < cutoff,
+        scans.c.state.in_([State.ANALYZED, State.SKIPPED]),
+        ~scans.c.incomplete,
+        ~scans.c.unsettled,
+        ~exists().where(jobs.c.slide_id == scans.c.id, jobs.c.status.in_(ACTIVE)),
+        ~exists().where(other_version.c.held_against_id == scans.c.id),
+        ~exists().where(results.c.slide_id == scans.c.id, deliveries.c.result_id == results.c.id, still_to_deliver),
     )
     while True:
-        with site.database.read() as connection:
+        with context.database.read() as connection:
             batch = connection.execute(due.limit(BATCH_SIZE)).all()
         for slide in batch:
-            with site.database.read() as connection:
-                remains = read_remains(connection, load_instances(connection, site.spool, slide.id))
-            with site.database.write() as connection:
+            with context.database.read() as connection:
+                remains = read_remains(connection, load_instances(connection, context.spool, slide.id))
+            with context.database.write() as connection:
                 lock(connection, slide.source)
-                if not connection.execute(due.where(slides.c.id == slide.id).with_for_update(key_share=True)).first():
+                if not connection.execute(due.where(scans.c.id == slide.id).with_for_update(key_share=True)).first():
                     continue
                 purge_files(connection, slide.id, remains)
-            site.spool.remove(remains)
+            context.spool.remove(remains)
         if len(batch) < BATCH_SIZE:
             return
 
 
-def unrecorded_files(site: Site) -> list[Path]:
+def unrecorded_files(context: Context) -> list[Path]:
     """Left by a crash before a row's commit, or by restoring an older database. Either may be an only copy."""
-    paths = list(site.spool.folder.glob("??/*.dcm"))
-    with site.database.read() as connection:
+    paths = list(context.spool.folder.glob("??/*.dcm"))
+    with context.database.read() as connection:
         known = set(connection.scalars(select(instances.c.file_name).where(instances.c.file_name.is_not(None))))
     return [path for path in paths if path.name not in known]
 
 
-def adopt_unrecorded(site: Site) -> None:
-    site.spool.remove_abandoned_conversions(after_s=UNRECORDED_AFTER_S)
-    adopt(site, [path for path in unrecorded_files(site) if _age_s(path) > UNRECORDED_AFTER_S])
+def adopt_unrecorded(context: Context) -> None:
+    context.spool.remove_abandoned_conversions(after_s=UNRECORDED_AFTER_S)
+    adopt(context, [path for path in unrecorded_files(context) if _age_s(path) > UNRECORDED_AFTER_S])
 
 
-def adopt(site: Site, paths: list[Path]) -> None:
+def adopt(context: Context, paths: list[Path]) -> None:
     """In order of arrival. Their reports wait for a reviewer. One that was sent again is a harmless repeat."""
     for path in sorted(paths, key=_age_s, reverse=True):
         # The rename lets only one sweep have it, and the new time keeps the others from finding it again.
         with suppress(FileNotFoundError, UnreadableError):
             os.utime(path)
-            Intake(site).store_scan([path.rename(path.with_name(f"{uuid.uuid4().hex}.dcm"))], RECOVERED)
+            Intake(context).store_scan([path.rename(path.with_name(f"{uuid.uuid4().hex}.dcm"))], RECOVERED)
 
 
 def _age_s(path: Path) -> float:

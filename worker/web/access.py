@@ -10,7 +10,7 @@ from fastapi.responses import PlainTextResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from worker.auth.tokens import Role, User, find_user
-from worker.context import Site
+from worker.context import Context
 from worker.storage.history import record_event
 
 COOKIE = "histogate_session"
@@ -24,18 +24,18 @@ HEADERS = {
 }
 
 
-async def _site(request: Request) -> Site:
-    return request.app.state.site  # type: ignore[no-any-return]
+async def _site(request: Request) -> Context:
+    return request.app.state.context  # type: ignore[no-any-return]
 
 
-OwnSite = Annotated[Site, Depends(_site)]
+OwnContext = Annotated[Context, Depends(_site)]
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
 def _user_with(role: Role) -> Callable[..., User]:
-    def authorize(request: Request, site: OwnSite, bearer: Bearer) -> User:
+    def authorize(request: Request, context: OwnContext, bearer: Bearer) -> User:
         secret, kind = (bearer.credentials, "token") if bearer else (request.cookies.get(COOKIE, ""), "session")
-        with site.database.read() as connection:
+        with context.database.read() as connection:
             user = find_user(connection, secret, kind)
         if user is None:
             raise HTTPException(
@@ -59,14 +59,14 @@ def require(user: User, role: Role) -> None:
         raise HTTPException(403, f"This needs the {role} role, and yours is {user.role}.")
 
 
-def audit(site: Site, user: User, kind: str, slide_id: int | None = None, detail: str | None = None) -> None:
-    with site.database.write() as connection:
+def audit(context: Context, user: User, kind: str, slide_id: int | None = None, detail: str | None = None) -> None:
+    with context.database.write() as connection:
         record_event(connection, kind, slide_id, detail, user.name)
 
 
 async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
     """Turns away other sites' pages: by the Host header against DNS rebinding, by the origin against forged forms."""
-    settings, headers = request.app.state.site.settings, request.headers
+    settings, headers = request.app.state.context.settings, request.headers
     host = headers.get("host", "").lower()
     own_names = {"localhost", "127.0.0.1", "::1", urlsplit(settings.console_url).hostname}
     own_origins = {f"http://{host}", f"https://{host}", settings.console_url}

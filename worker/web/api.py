@@ -15,12 +15,13 @@ from worker.auth.tokens import Role
 from worker.operating import actions, details, overview
 from worker.results import queries
 from worker.results.cases import load_case
+from worker.results.files import load_file
 from worker.results.filters import Filters
 from worker.results.formats import chunks, csv_lines, json_line
 from worker.results.queries import Record
 from worker.review import labels
 from worker.storage.tables import MAX_ID
-from worker.web.access import Operator, OwnSite, Reviewer, Viewer, audit, require
+from worker.web.access import Operator, OwnContext, Reviewer, Viewer, audit, require
 from worker.web.schemas import Case, Page, Result
 
 router = APIRouter(prefix="/api")
@@ -48,19 +49,19 @@ class ExportQuery(Filters):
 
 
 @router.get("/results", response_model=Page)
-def list_results(site: OwnSite, user: Viewer, query: Annotated[PageQuery, Query()]) -> Record:
+def list_results(context: OwnContext, user: Viewer, query: Annotated[PageQuery, Query()]) -> Record:
     """One page of current results."""
-    with site.database.read() as connection:
+    with context.database.read() as connection:
         records, cursor = queries.find_page(connection, query, query.limit, query.cursor)
-    audit(site, user, "search", detail=query.summary)
+    audit(context, user, "search", detail=query.summary)
     return {"results": records, "next_cursor": cursor}
 
 
 @router.get("/results/export", response_class=StreamingResponse)
-def export_results(site: OwnSite, user: Viewer, query: Annotated[ExportQuery, Query()]) -> Response:
+def export_results(context: OwnContext, user: Viewer, query: Annotated[ExportQuery, Query()]) -> Response:
     """Every match, streamed as CSV or JSON lines."""
-    audit(site, user, "export", detail=query.summary)
-    records = queries.find_all(site.database, query)
+    audit(context, user, "export", detail=query.summary)
+    records = queries.find_all(context.database, query)
     # The byte-order mark makes Excel read the file as UTF-8.
     lines: Iterator[str] = chain("\ufeff", csv_lines(records)) if query.format == "csv" else map(json_line, records)
     headers = {"Content-Disposition": f'attachment; filename="results.{query.format}"'}
@@ -68,44 +69,44 @@ def export_results(site: OwnSite, user: Viewer, query: Annotated[ExportQuery, Qu
 
 
 @router.get("/results/{slide_id}", response_model=Result)
-def get_result(site: OwnSite, user: Viewer, slide_id: RowId) -> Record:
+def get_result(context: OwnContext, user: Viewer, slide_id: RowId) -> Record:
     """The record, with its files, fields to label, deliveries, earlier results and history."""
-    with site.database.read() as connection:
+    with context.database.read() as connection:
         found = details.load_details(connection, slide_id)
-    audit(site, user, "view", slide_id)
+    audit(context, user, "view", slide_id)
     return found
 
 
 @router.get("/results/{slide_id}/case", response_model=Case)
-def get_case(site: OwnSite, user: Viewer, slide_id: RowId) -> Record:
+def get_case(context: OwnContext, user: Viewer, slide_id: RowId) -> Record:
     """The slides and still images of the same patient and study or accession, under their worst finding."""
-    case = load_case(site, slide_id)
-    audit(site, user, "view", slide_id, "The case.")
+    case = load_case(context, slide_id)
+    audit(context, user, "view", slide_id, "The case.")
     return case
 
 
 @router.post("/results/{slide_id}/{action}", status_code=204)
 def act_on_slide(
-    site: OwnSite, user: Reviewer, slide_id: RowId, action: Action, target: Annotated[Target, Query()]
+    context: OwnContext, user: Reviewer, slide_id: RowId, action: Action, target: Annotated[Target, Query()]
 ) -> None:
     """Reviewers may release and mark urgent. The rest needs an operator."""
     require(user, role_for(action))
     if action == "removed" and target.delivery:
-        actions.confirm_removal(site, slide_id, target.delivery, user.name)
+        actions.confirm_removal(context, slide_id, target.delivery, user.name)
     else:
-        actions.act(site, action, slide_id, user.name, target.version)
+        actions.act(context, action, slide_id, user.name, target.version)
 
 
 @router.get("/files/{result_id}/{name}", response_class=Response)
 def get_file(
-    site: OwnSite, user: Viewer, result_id: RowId, name: Annotated[str, Path(pattern=r"^[\w.-]+$")]
+    context: OwnContext, user: Viewer, result_id: RowId, name: Annotated[str, Path(pattern=r"^[\w.-]+$")]
 ) -> Response:
     """One of the `files` of a result."""
-    with site.database.read() as connection:
-        slide_id, content = details.load_file(connection, result_id, name)
+    with context.database.read() as connection:
+        slide_id, content = load_file(connection, result_id, name)
     if (media_type := MEDIA_TYPES.get(name.rpartition(".")[2])) is None:
         return Response(content, media_type=mimetypes.guess_type(name)[0])
-    audit(site, user, "download", slide_id, name)
+    audit(context, user, "download", slide_id, name)
     return Response(
         content, 200, {"Content-Disposition": f'attachment; filename="slide-{slide_id}-{name}"'}, media_type
     )
@@ -113,29 +114,29 @@ def get_file(
 
 @router.put("/fields/{field_id}/label", status_code=204)
 def label_field(
-    site: OwnSite, user: Reviewer, field_id: RowId, label: Annotated[Label | None, Body(embed=True)] = None
+    context: OwnContext, user: Reviewer, field_id: RowId, label: Annotated[Label | None, Body(embed=True)] = None
 ) -> None:
     """Null clears the label."""
-    labels.set_label(site.database, field_id, label, user.name)
+    labels.set_label(context.database, field_id, label, user.name)
 
 
 @router.get("/labels")
-def get_labels(site: OwnSite, _: Viewer) -> dict[str, Any]:
+def get_labels(context: OwnContext, _: Viewer) -> dict[str, Any]:
     """Patients labeled per class, each model's agreement with the reviewers, and shadow models' with the live one."""
-    with site.database.read() as connection:
+    with context.database.read() as connection:
         return labels.label_summary(connection)
 
 
 @router.get("/queue")
-def get_queue(site: OwnSite, _: Viewer) -> dict[str, Any]:
+def get_queue(context: OwnContext, _: Viewer) -> dict[str, Any]:
     """Counts, running jobs, workers, destinations, disk, failures and the last two hours' work."""
-    with site.database.read() as connection:
-        return overview.queue_state(connection, site.settings) | {"recent": overview.recent_work(connection)}
+    with context.database.read() as connection:
+        return overview.queue_state(connection, context.settings) | {"recent": overview.recent_work(connection)}
 
 
 @router.post("/queue/{change}", status_code=204)
-def change_queue(site: OwnSite, user: Operator, change: Literal["pause", "resume"]) -> None:
-    actions.set_paused(site, change == "pause", user.name)
+def change_queue(context: OwnContext, user: Operator, change: Literal["pause", "resume"]) -> None:
+    actions.set_paused(context, change == "pause", user.name)
 
 
 def role_for(action: str) -> Role:

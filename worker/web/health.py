@@ -12,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
 from worker.operating.overview import queue_state, recent_work
-from worker.web.access import OwnSite
+from worker.web.access import OwnContext
 
 router = APIRouter(tags=["Monitoring"], default_response_class=PlainTextResponse)
 
@@ -24,10 +24,10 @@ def healthz() -> str:
 
 
 @router.get("/readyz")
-def readyz(site: OwnSite) -> Response:
+def readyz(context: OwnContext) -> Response:
     """The database answers, the disk has room, and an analysis worker is alive."""
-    with site.database.read() as connection:
-        state = queue_state(connection, site.settings)
+    with context.database.read() as connection:
+        state = queue_state(connection, context.settings)
     if state["disk_is_low"]:
         return PlainTextResponse("The disk is nearly full.", 503)
     if not any(worker["task"] == "analysis" for worker in state["workers"]):
@@ -36,9 +36,9 @@ def readyz(site: OwnSite) -> Response:
 
 
 @router.get("/metrics")
-def metrics(site: OwnSite) -> Response:
-    with site.database.read() as connection:
-        gauges = _Gauges(queue_state(connection, site.settings), recent_work(connection)[-1])
+def metrics(context: OwnContext) -> Response:
+    with context.database.read() as connection:
+        gauges = _Gauges(queue_state(connection, context.settings), recent_work(connection)[-1])
     return Response(generate_latest(gauges), media_type=CONTENT_TYPE_LATEST)
 
 

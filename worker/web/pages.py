@@ -15,7 +15,7 @@ from worker.results.formats import duration
 from worker.results.search import known_models
 from worker.storage.states import Status
 from worker.web import api
-from worker.web.access import Operator, OwnSite, Reviewer, Viewer
+from worker.web.access import Operator, OwnContext, Reviewer, Viewer
 
 router = APIRouter(include_in_schema=False)
 
@@ -37,59 +37,59 @@ environment.globals.update(disclaimer=DISCLAIMER, role_for=api.role_for, statuse
 templates = Jinja2Templates(env=environment)
 
 
-def render(request: Request, page: str, status_code: int = 200, **context: Any) -> Response:
-    context["user"] = getattr(request.state, "user", None)
-    return templates.TemplateResponse(request, f"{page}.html", context, status_code)
+def render(request: Request, page: str, status_code: int = 200, **values: Any) -> Response:
+    values["user"] = getattr(request.state, "user", None)
+    return templates.TemplateResponse(request, f"{page}.html", values, status_code)
 
 
 @router.get("/")
-def worklist(request: Request, site: OwnSite, user: Viewer, query: Annotated[api.PageQuery, Query()]) -> Response:
-    with site.database.read() as connection:
+def worklist(request: Request, context: OwnContext, user: Viewer, query: Annotated[api.PageQuery, Query()]) -> Response:
+    with context.database.read() as connection:
         models = known_models(connection)
     asked = {name: given for name, given in request.query_params.items() if given and name not in ("cursor", "limit")}
-    return render(request, "worklist", asked=asked, models=models, **api.list_results(site, user, query))
+    return render(request, "worklist", asked=asked, models=models, **api.list_results(context, user, query))
 
 
 @router.get("/queue")
-def queue(request: Request, site: OwnSite, user: Viewer) -> Response:
-    return render(request, "queue", state=api.get_queue(site, user))
+def queue(request: Request, context: OwnContext, user: Viewer) -> Response:
+    return render(request, "queue", state=api.get_queue(context, user))
 
 
 @router.get("/slides/{slide_id}")
-def slide(request: Request, site: OwnSite, user: Viewer, slide_id: api.RowId) -> Response:
-    record = api.get_result(site, user, slide_id)
+def slide(request: Request, context: OwnContext, user: Viewer, slide_id: api.RowId) -> Response:
+    record = api.get_result(context, user, slide_id)
     values = {name: quote(record[name], safe="") for name in VIEWER_FIELDS} | {
         "series_uid": quote(record["source"], safe="")
     }
-    viewer_url = re.sub(r"\{(\w+)\}", lambda name: values.get(name[1], ""), site.settings.viewer_url or "")
+    viewer_url = re.sub(r"\{(\w+)\}", lambda name: values.get(name[1], ""), context.settings.viewer_url or "")
     return render(request, "slide", slide=record, viewer_url=viewer_url)
 
 
 @router.get("/slides/{slide_id}/case")
-def case(request: Request, site: OwnSite, user: Viewer, slide_id: api.RowId) -> Response:
-    return render(request, "case", case=api.get_case(site, user, slide_id))
+def case(request: Request, context: OwnContext, user: Viewer, slide_id: api.RowId) -> Response:
+    return render(request, "case", case=api.get_case(context, user, slide_id))
 
 
 @router.get("/labels")
-def labels(request: Request, site: OwnSite, user: Viewer) -> Response:
-    return render(request, "labels", **api.get_labels(site, user))
+def labels(request: Request, context: OwnContext, user: Viewer) -> Response:
+    return render(request, "labels", **api.get_labels(context, user))
 
 
 @router.post("/slides/{slide_id}/{action}")
 def act(
     request: Request,
-    site: OwnSite,
+    context: OwnContext,
     user: Reviewer,
     slide_id: api.RowId,
     action: api.Action,
     target: Annotated[api.Target, Query()],
 ) -> Response:
-    api.act_on_slide(site, user, slide_id, action, target)
+    api.act_on_slide(context, user, slide_id, action, target)
     came_from_queue = urlsplit(request.headers.get("referer", "")).path == "/queue"
     return RedirectResponse("/queue" if came_from_queue else f"/slides/{slide_id}", 303)
 
 
 @router.post("/queue/{change}")
-def change_queue(site: OwnSite, user: Operator, change: Literal["pause", "resume"]) -> Response:
-    api.change_queue(site, user, change)
+def change_queue(context: OwnContext, user: Operator, change: Literal["pause", "resume"]) -> Response:
+    api.change_queue(context, user, change)
     return RedirectResponse("/queue", 303)

@@ -16,7 +16,7 @@ from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
 from pipeline.errors import HistogateError
-from worker.context import Site
+from worker.context import Context
 from worker.operating.actions import ActionError
 from worker.results.filters import explain_problems
 from worker.storage.history import NotFoundError
@@ -26,7 +26,7 @@ from worker.web.access import OPEN_PATHS, guard
 STATUS_OF_ERROR: dict[type[Exception], int] = {NotFoundError: 404, ActionError: 409}
 
 
-def create_app(site: Site, ready: Callable[[], None] = lambda: None) -> FastAPI:
+def create_app(context: Context, ready: Callable[[], None] = lambda: None) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         ready()
@@ -41,7 +41,7 @@ def create_app(site: Site, ready: Callable[[], None] = lambda: None) -> FastAPI:
         redoc_url=None,
         lifespan=lifespan,
     )
-    app.state.site = site
+    app.state.context = context
     app.middleware("http")(guard)
     for module in (api, stow, health, sign_in, pages):
         app.include_router(module.router)
@@ -51,8 +51,8 @@ def create_app(site: Site, ready: Callable[[], None] = lambda: None) -> FastAPI:
     return app
 
 
-def serve_console(site: Site, ready: Callable[[], None]) -> None:
-    settings, tls = site.settings, site.settings.http_tls
+def serve_console(context: Context, ready: Callable[[], None]) -> None:
+    settings, tls = context.settings, context.settings.http_tls
     family = socket.AF_INET6 if ":" in settings.http_host else socket.AF_INET
     try:
         listening = socket.create_server((settings.http_host, settings.http_port), family=family)
@@ -62,7 +62,7 @@ def serve_console(site: Site, ready: Callable[[], None]) -> None:
         ) from error
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     config = uvicorn.Config(
-        create_app(site, ready), log_config=None, access_log=False, server_header=False, timeout_graceful_shutdown=2
+        create_app(context, ready), log_config=None, access_log=False, server_header=False, timeout_graceful_shutdown=2
     )
     config.load()
     config.ssl = tls.context(server=True) if tls else None

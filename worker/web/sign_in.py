@@ -6,30 +6,30 @@ from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
 from worker.auth.tokens import close_session, open_session
-from worker.web.access import COOKIE, OwnSite
+from worker.web.access import COOKIE, OwnContext
 from worker.web.pages import render
 
 router = APIRouter(include_in_schema=False)
 
 
 @router.get("/sign-in")
-def follow_link(request: Request, site: OwnSite, link: str = "") -> Response:
-    return sign_in(request, site, link) if link else render(request, "sign_in")
+def follow_link(request: Request, context: OwnContext, link: str = "") -> Response:
+    return sign_in(request, context, link) if link else render(request, "sign_in")
 
 
 @router.post("/sign-in")
-def sign_in(request: Request, site: OwnSite, token: Annotated[str, Form()] = "") -> Response:
-    if (session := open_session(site.database, token)) is None:
+def sign_in(request: Request, context: OwnContext, token: Annotated[str, Form()] = "") -> Response:
+    if (session := open_session(context.database, token)) is None:
         return render(request, "sign_in", 401, refused=True)
     response = RedirectResponse("/", 303)
-    is_secure = site.settings.console_url.startswith("https:")
+    is_secure = context.settings.console_url.startswith("https:")
     response.set_cookie(COOKIE, session, httponly=True, secure=is_secure)
     return response
 
 
 @router.post("/sign-out")
-def sign_out(request: Request, site: OwnSite) -> Response:
-    close_session(site.database, request.cookies.get(COOKIE, ""))
+def sign_out(request: Request, context: OwnContext) -> Response:
+    close_session(context.database, request.cookies.get(COOKIE, ""))
     response = RedirectResponse("/sign-in", 303)
     response.delete_cookie(COOKIE)
     return response

@@ -17,7 +17,7 @@ from dicom_io.network.incoming import Transfer
 from dicom_io.network.web.multipart import ContentTypeError, PartReceiver
 from pipeline.errors import UnreadableError
 from worker.intake.receive import Intake
-from worker.web.access import OwnSite, Storer
+from worker.web.access import OwnContext, Storer
 
 router = APIRouter(prefix="/dicom-web", tags=["DICOMweb"])
 
@@ -76,17 +76,17 @@ class _Receipt:
 
 @router.post("/studies")
 @router.post("/studies/{study_uid}")
-async def store_instances(request: Request, site: OwnSite, user: Storer) -> Response:
+async def store_instances(request: Request, context: OwnContext, user: Storer) -> Response:
     """Takes `multipart/related; type="application/dicom"`. Stored means synced and committed."""
-    receipt = _Receipt(Intake(site), user.name, request.path_params.get("study_uid"))
+    receipt = _Receipt(Intake(context), user.name, request.path_params.get("study_uid"))
     try:
-        receiver = PartReceiver(request.headers.get("content-type", ""), site.spool.incoming, receipt.take)
+        receiver = PartReceiver(request.headers.get("content-type", ""), context.spool.incoming, receipt.take)
     except UnreadableError as error:
         raise HTTPException(415 if isinstance(error, ContentTypeError) else 400, str(error)) from error
     with closing(receiver):
         try:
             stream, pending = request.stream(), bytearray()
-            while chunk := await asyncio.wait_for(anext(stream, b""), site.settings.network_timeout_s):
+            while chunk := await asyncio.wait_for(anext(stream, b""), context.settings.network_timeout_s):
                 pending += chunk
                 if len(pending) >= WRITE_BYTES:
                     await run_in_threadpool(receiver.write, bytes(pending))

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from pipeline.arrays import Floats, Integers, Mask
 from pipeline.decision.scoring import blend_anomaly, field_log_odds, patch_inputs, sigmoid
 from pipeline.features.fields import Field
-from pipeline.model.card import PREPROCESSING_VERSION, Card, Description, Label, Limits, Recipe, VerdictRule
+from pipeline.model.card import PREPROCESSING_VERSION, Card, Description, FieldThresholds, Label, Recipe, VerdictRule
 from pipeline.model.heads import Heads, Svm
 from pipeline.training.data.examples import Example
 from pipeline.training.data.manifest import Row
@@ -85,7 +85,7 @@ def fit_model(
     sharpness, brightness = (
         np.concatenate([getattr(f, name) for f in samples.fields]) for name in ("sharpness", "brightness")
     )
-    limits = Limits(
+    limits = FieldThresholds(
         benign_below=round(1 - confidence, 2),
         malignant_from=confidence,
         unfamiliar_from=WARY_SIGMAS if is_weak else UNFAMILIAR_SIGMAS,

@@ -32,7 +32,7 @@ def plane(z_um, frames, stated_planes=3):
 @pytest.mark.parametrize("stated_planes", [1, 3])
 def test_of_one_instance_for_each_plane_the_middle_one_is_read(tmp_path, stated_planes):
     planes = [plane(z, frames, stated_planes) for z, frames in ((10, BLACK), (-2, BLACK), (2, RAW.frames))]
-    assert scan_of(tmp_path, *planes).lacks(2) is None
+    assert scan_of(tmp_path, *planes).why_incomplete(2) is None
     slide = open_slide(tmp_path)
     assert difference(pixels_of(slide), TRUTH) == 0
     assert slide.condition.missing is None
@@ -41,7 +41,7 @@ def test_of_one_instance_for_each_plane_the_middle_one_is_read(tmp_path, stated_
 
 def test_further_planes_are_awaited_but_one_is_enough(tmp_path):
     scan = scan_of(tmp_path, plane(0, RAW.frames))
-    assert "1 of its 3 focal planes" in scan.lacks(2)
+    assert "1 of its 3 focal planes" in scan.why_incomplete(2)
     assert scan.missing(2) is None
     assert difference(pixels_of(open_slide(tmp_path)), TRUTH) == 0
 
@@ -55,7 +55,7 @@ def test_a_complete_plane_is_read_where_the_middle_one_is_lost(tmp_path):
 def test_parts_that_state_no_total_are_complete_when_every_tile_is_there(tmp_path, concatenated):
     pieces = [RAW.positioned(range(12)), RAW.positioned(range(12, 20))]
     parts = RAW.positioned(range(20)).split(2, state_total=False) if concatenated else pieces
-    assert scan_of(tmp_path, *parts).lacks(2) is None
+    assert scan_of(tmp_path, *parts).why_incomplete(2) is None
 
 
 @pytest.mark.parametrize("concatenated", [True, False])
@@ -76,12 +76,12 @@ def test_frames_of_further_planes_do_not_count_as_further_tiles(tmp_path):
 
 def test_gaps_in_one_instance_are_awaited_and_then_glass(tmp_path):
     scan = scan_of(tmp_path, RAW.positioned(range(12)), RAW.positioned(range(12)))
-    assert "unless further instances fill them" in scan.lacks(2)
+    assert "unless further instances fill them" in scan.why_incomplete(2)
     assert scan.missing(2) is None
 
 
 def test_gaps_are_meant_where_all_stated_parts_are_there(tmp_path):
-    assert scan_of(tmp_path, *RAW.positioned(range(12)).split(2)).lacks(2) is None
+    assert scan_of(tmp_path, *RAW.positioned(range(12)).split(2)).why_incomplete(2) is None
 
 
 def test_a_level_with_every_tile_is_read_rather_than_a_cheaper_one_with_gaps(tmp_path):

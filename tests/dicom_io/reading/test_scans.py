@@ -51,7 +51,7 @@ def test_a_second_area_of_the_glass_is_its_own_scan():
 def test_a_complete_finer_level_beats_an_incomplete_cheaper_one():
     (scan,) = gather([level(1), level(4, NumberOfFrames=3)])
     assert scan.level_for(4) is scan.levels[0]
-    assert scan.lacks(2.0) is None
+    assert scan.why_incomplete(2.0) is None
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_a_complete_finer_level_beats_an_incomplete_cheaper_one():
     ],
 )
 def test_an_incomplete_scan_says_what_it_lacks(instances, words):
-    assert words in gather(instances)[0].lacks(2.0)
+    assert words in gather(instances)[0].why_incomplete(2.0)
 
 
 @pytest.mark.parametrize("name", ["C3N-01016-22", "TCGA-LUAD_TCGA-05-4244-01Z-00-DX1"])
@@ -80,5 +80,5 @@ def test_real_pyramids_are_one_complete_scan(data, name):
     (scan,) = gather(
         describe(header, Path()) for header in headers if header.SOPClassUID == uid.VLWholeSlideMicroscopyImageStorage
     )
-    assert scan.lacks(2.0) is None
+    assert scan.why_incomplete(2.0) is None
     assert 0.9 < scan.level_for(2.0 / scan.levels[0].first.mpp).first.mpp <= 2.2

@@ -21,10 +21,10 @@ LESION = synthetic_slide(1, lesion=True, width_px=2400, height_px=2400, variety=
 ONLY_VERDICTS = {"name": "pacs", "address": "PACS@127.0.0.1:1", "verdicts": ["malignant", "benign"]}
 
 
-def record_of(site, folder, **subject):
-    site.take(*write_slide(LESION, Subject(**subject), folder))
-    site.settle()
-    return site.work()[0]
+def record_of(lab, folder, **subject):
+    lab.take(*write_slide(LESION, Subject(**subject), folder))
+    lab.queue_complete()
+    return lab.work()[0]
 
 
 @pytest.mark.parametrize(
@@ -81,24 +81,22 @@ def test_analyze_skips_a_slide_whose_header_names_another_stain(tmp_path, weight
 def test_a_rule_that_names_a_model_vouches_for_it_on_still_images(service, model_dir, tmp_path):
     image = StillImage(synthetic_field(0, lesion=True), PixelSize(1, 1))
     (tmp_path / "still.dcm").write_bytes(encode(wrap_still(image, Subject(tissue="chest"))))
-    site = service(rules=[{"name": "chest", "match": {"body_part": "chest"}, "model": model_dir.parent / "trained"}])
-    site.take(tmp_path / "still.dcm")
-    assert site.work()[0]["verdict"] == "malignant"
+    lab = service(rules=[{"name": "chest", "match": {"body_part": "chest"}, "model": model_dir.parent / "trained"}])
+    lab.take(tmp_path / "still.dcm")
+    assert lab.work()[0]["verdict"] == "malignant"
 
 
 def test_a_blurred_cancer_has_no_score_in_any_output(service, tmp_path):
     blurred = StillImage(cv2.GaussianBlur(synthetic_field(0, lesion=True), (0, 0), 4), PixelSize(1, 1))
     (tmp_path / "blurred.dcm").write_bytes(encode(wrap_still(blurred, Subject())))
-    site = service()
-    site.take(tmp_path / "blurred.dcm")
-    (record,), (stored,) = site.work(), site.rows("results")
-    (line,) = csv.DictReader(io.StringIO(site.run("results", "--csv").stdout))
+    lab = service()
+    lab.take(tmp_path / "blurred.dcm")
+    (record,), (stored,) = lab.work(), lab.rows("results")
+    (line,) = csv.DictReader(io.StringIO(lab.run("results", "--csv").stdout))
     assert record["familiar"] is False
     for name in ("malignancy", "subtype", "anomalous", "anomaly_score", "hlac_score"):
         assert (record[name], getattr(stored, name), line[name]) == (None, None, ""), name
-    report = next(
-        pydicom.dcmread(io.BytesIO(row.content)) for row in site.rows("artifacts") if row.name == "report.dcm"
-    )
+    report = next(pydicom.dcmread(io.BytesIO(row.content)) for row in lab.rows("artifacts") if row.name == "report.dcm")
     assert malignancy_of(report) is None
     assert "Normality" not in texts_of(report)
 
@@ -117,7 +115,7 @@ def test_a_filter_that_no_slide_can_pass_is_found(model_dir, model, verdicts, wa
 
 
 def test_serve_and_doctor_warn_of_such_a_filter(service, model_dir):
-    site = service(model=model_dir.parent / "trained", destinations=[ONLY_VERDICTS])
-    site.start("work")
-    assert "Warning: The destination pacs takes only malignant and benign" in site.log
-    assert "WARN verdicts: The destination pacs" in site.run("doctor").stdout
+    lab = service(model=model_dir.parent / "trained", destinations=[ONLY_VERDICTS])
+    lab.start("work")
+    assert "Warning: The destination pacs takes only malignant and benign" in lab.log
+    assert "WARN verdicts: The destination pacs" in lab.run("doctor").stdout

@@ -157,14 +157,14 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path, 
 
 @pytest.mark.slow
 def test_the_usual_mistakes_get_a_message_and_no_traceback(service, tmp_path, lesion_slide):
-    site = service()
+    lab = service()
     (tmp_path / "typo.toml").write_text("dicom_prot = 1")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         mistakes = [
-            (["listen", "--config", site.config, "--dicom-port", port], "already in use"),
-            (["console", "--config", site.config, "--http-port", port], "already in use"),
-            (["work", "--config", site.config, "--model", tmp_path], "not a model bundle"),
+            (["listen", "--config", lab.config, "--dicom-port", port], "already in use"),
+            (["console", "--config", lab.config, "--http-port", port], "already in use"),
+            (["work", "--config", lab.config, "--model", tmp_path], "not a model bundle"),
             (["serve", "--config", tmp_path / "typo.toml"], "Did you mean dicom_port"),
             (["status", "--data-dir", tmp_path / "nowhere"], "no Histogate database"),
             (["send", lesion_slide[2], "--to", f"PACS@127.0.0.1:{free_port()}"], "Cannot reach"),
@@ -172,7 +172,7 @@ def test_the_usual_mistakes_get_a_message_and_no_traceback(service, tmp_path, le
             (["analyze", tmp_path / "gone"], "does not exist"),
             (["train", tmp_path / "gone.csv", "--out", tmp_path / "model"], "Cannot read"),
             (["train", tmp_path, "--out", tmp_path / "model"], "Name the manifest's CSV file"),
-            (["retry", 7, "--config", site.config], "no slide 7"),
+            (["retry", 7, "--config", lab.config], "no slide 7"),
         ]
         for arguments, words in mistakes:
             done = histogate(*arguments, check=False)
@@ -204,10 +204,10 @@ def test_stopping_does_not_wait_for_the_slide_in_hand(monkeypatch, tmp_path, mod
 @pytest.mark.slow
 def test_doctor_says_what_fails_and_how_to_mend_it(service, tmp_path):
     with Orthanc(tmp_path) as orthanc:
-        site = service(send_to=[orthanc.address, orthanc.web_url])
-        healthy = site.run("doctor")
+        lab = service(send_to=[orthanc.address, orthanc.web_url])
+        healthy = lab.run("doctor")
     assert (healthy.exit_code, healthy.stdout.count("ok  ")) == (0, 8)
-    site.configure(broker_url=f"redis://127.0.0.1:{free_port()}", min_free_gb=1e9, model="gone", device="cuda")
-    broken = site.run("doctor")
+    lab.configure(broker_url=f"redis://127.0.0.1:{free_port()}", min_free_gb=1e9, model="gone", device="cuda")
+    broken = lab.run("doctor")
     assert (broken.exit_code, broken.stdout.count("FAIL")) == (1, 5 if has_gpu() else 6)
     assert all(words in broken.stdout for words in ("Start Redis", "Free some space", "knows us as HISTOGATE"))

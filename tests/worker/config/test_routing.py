@@ -15,7 +15,7 @@ def code(value, meaning):
     return [item(CodeValue=value, CodingSchemeDesignator="SCT", CodeMeaning=meaning)]
 
 
-def specimen(*stains, site="Breast"):
+def specimen(*stains, lab="Breast"):
     step = [
         item(
             ConceptNameCodeSequence=code("111701", "Processing type"), ConceptCodeSequence=code("127790008", "Staining")
@@ -28,7 +28,7 @@ def specimen(*stains, site="Breast"):
     preparation = [item(SpecimenPreparationStepContentItemSequence=step)]
     described = item(
         SpecimenShortDescription="Core biopsy",
-        PrimaryAnatomicStructureSequence=code("2", site),
+        PrimaryAnatomicStructureSequence=code("2", lab),
         SpecimenPreparationSequence=preparation,
     )
     return item(
@@ -60,9 +60,9 @@ def test_the_first_rule_that_matches_wins(match, meets):
     ("header", "words"),
     [
         (specimen("hematoxylin stain", "water soluble eosin stain"), None),
-        (specimen("H&E", site="Left breast structure"), None),
-        (specimen(site="Unknown"), None),
-        (specimen("H&E", site="Lung"), "another tissue"),
+        (specimen("H&E", lab="Left breast structure"), None),
+        (specimen(lab="Unknown"), None),
+        (specimen("H&E", lab="Lung"), "another tissue"),
         (specimen("hematoxylin stain", "anti-HER2 antibody"), "another stain"),
     ],
 )
@@ -89,7 +89,7 @@ def test_models_are_kept_within_the_memory_budget(tmp_path, model_dir):
 
 
 def test_the_route_command_shows_the_rule(service, tmp_path):
-    site = service(rules=[{"name": "no-cameras", "match": {"sender": "CAMERA"}, "skip": True}])
+    lab = service(rules=[{"name": "no-cameras", "match": {"sender": "CAMERA"}, "skip": True}])
     path = still(tmp_path)
-    assert "The rule 'no-cameras' skips it" in site.run("route", path, "--sender", "CAMERA").stdout
-    assert "Analyzed" in site.run("route", path).stdout
+    assert "The rule 'no-cameras' skips it" in lab.run("route", path, "--sender", "CAMERA").stdout
+    assert "Analyzed" in lab.run("route", path).stdout

@@ -9,7 +9,7 @@ from tests.support.links import SlowLink
 from tests.support.servers import Archive, Endpoint
 from tests.support.slides import item, still
 from tests.support.waiting import free_port
-from worker.analysis.task import Analyst
+from worker.analysis.task import AnalysisTask
 from worker.processes.doctor import examine
 
 SECRET = "sixteen characters"
@@ -19,10 +19,10 @@ def webhook(url):
     return {"url": url, "secret": SECRET}
 
 
-def only_delivery(site, tmp_path):
-    site.take(still(tmp_path))
-    site.work()
-    (delivery,) = site.rows("deliveries")
+def only_delivery(lab, tmp_path):
+    lab.take(still(tmp_path))
+    lab.work()
+    (delivery,) = lab.rows("deliveries")
     return delivery
 
 
@@ -30,8 +30,8 @@ def only_delivery(site, tmp_path):
 def test_an_http_answer_that_drips_is_given_up(service, tmp_path, kind):
     with Endpoint((200, "{}")) as server, SlowLink(server.server_port, down=1) as link:
         url = f"http://127.0.0.1:{link.port}"
-        site = service(network_timeout_s=1, **({"webhook": webhook(url)} if kind == "webhook" else {"send_to": [url]}))
-        delivery = only_delivery(site, tmp_path)
+        lab = service(network_timeout_s=1, **({"webhook": webhook(url)} if kind == "webhook" else {"send_to": [url]}))
+        delivery = only_delivery(lab, tmp_path)
     assert delivery.status == "queued"
     assert "did not finish its answer within 1 s" in delivery.reason
 
@@ -59,10 +59,10 @@ def test_images_that_take_longer_than_the_limit_get_through(service, tmp_path, k
         SlowLink(archive.port if kind == "DIMSE" else server.server_port, up=2**16, pause_s=0.006) as link,
     ):
         address = f"{'ARCHIVE@' if kind == 'DIMSE' else 'http://'}127.0.0.1:{link.port}"
-        site = service(network_timeout_s=3, destinations=[{"name": "a", "address": address, "outputs": ["slide"]}])
-        site.take(image)
-        site.work()
-    assert [(row.status, row.reason) for row in site.rows("deliveries")] == [("delivered", None)]
+        lab = service(network_timeout_s=3, destinations=[{"name": "a", "address": address, "outputs": ["slide"]}])
+        lab.take(image)
+        lab.work()
+    assert [(row.status, row.reason) for row in lab.rows("deliveries")] == [("delivered", None)]
 
 
 def webhook_check(service, url):
@@ -94,12 +94,12 @@ def test_doctor_finds_a_webhook_that_is_down_and_hides_its_address(service):
 def test_a_notice_says_what_the_view_says(service, tmp_path, stored):
     """The first release stored scores and subtypes that mean nothing, and their notices may still wait."""
     with Endpoint((200, "")) as server:
-        site = service(webhook=webhook(server.url))
-        site.take(still(tmp_path))
-        Analyst(site.site, "test").run(1)
-        site.change("results", subtype="normal", anomaly_score=0.5, **stored)
-        site.change("slides", verdict=site.rows("results")[0].verdict)
-        (record,) = site.work()
+        lab = service(webhook=webhook(server.url))
+        lab.take(still(tmp_path))
+        AnalysisTask(lab.context, "test").run(1)
+        lab.change("results", subtype="normal", anomaly_score=0.5, **stored)
+        lab.change("slides", verdict=lab.rows("results")[0].verdict)
+        (record,) = lab.work()
     notice = json.loads(server.received[0][1])
     assert {"validated", "malignancy", "subtype", "anomaly_score", "anomalous"} <= set(notice)
     assert notice == {name: record[name] for name in notice}

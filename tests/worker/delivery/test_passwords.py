@@ -11,7 +11,7 @@ from sqlalchemy import MetaData, insert, select
 from tests.support.servers import Orthanc
 from tests.support.slides import still
 from worker.config.settings import SettingError, load_settings
-from worker.context import Site
+from worker.context import Context
 from worker.lifecycle.orphans import rescue_orphans
 from worker.storage.database import Database, database_url
 from worker.storage.tables import deliveries, events, now
@@ -21,13 +21,13 @@ from worker.web.health import metrics
 def test_a_report_is_delivered_with_a_password_that_shows_nowhere(service, tmp_path, caplog):
     caplog.set_level("INFO", "worker")
     with Orthanc(tmp_path, AuthenticationEnabled=True, RegisteredUsers={"lab": "s3cret"}) as orthanc:
-        site = service(send_to=[orthanc.web_url.replace("//", "//lab:s3cret@")])
-        site.take(still(tmp_path))
-        assert site.work()[0]["delivery"] == "delivered"
-        shown = [caplog.text, site.run("doctor").stdout, site.run("status").stdout, metrics(site.site).body.decode()]
+        lab = service(send_to=[orthanc.web_url.replace("//", "//lab:s3cret@")])
+        lab.take(still(tmp_path))
+        assert lab.work()[0]["delivery"] == "delivered"
+        shown = [caplog.text, lab.run("doctor").stdout, lab.run("status").stdout, metrics(lab.context).body.decode()]
     assert all("lab@127.0.0.1" in text for text in shown)
-    assert "s3cret" not in "".join([*shown, repr(site.settings), repr(site.settings.archives)])
-    assert not any(b"s3cret" in path.read_bytes() for path in site.settings.data_dir.rglob("*") if path.is_file())
+    assert "s3cret" not in "".join([*shown, repr(lab.settings), repr(lab.settings.archives)])
+    assert not any(b"s3cret" in path.read_bytes() for path in lab.settings.data_dir.rglob("*") if path.is_file())
 
 
 def test_a_mistyped_address_is_named_without_its_password():
@@ -78,11 +78,11 @@ def released_name(address):
 )
 def test_waiting_deliveries_keep_their_destination_through_the_upgrade(tmp_path, database, address):
     settings = load_settings(data_dir=tmp_path, send_to=[address], **database)
-    site = Site(settings, released_database(settings, released_name(address)).upgrade())
-    with site.database.read() as connection:
+    lab = Context(settings, released_database(settings, released_name(address)).upgrade())
+    with lab.database.read() as connection:
         assert "s3cret" not in str([connection.execute(select(table)).all() for table in (deliveries, events)])
-    rescue_orphans(site)
-    with site.database.read() as connection:
+    rescue_orphans(lab)
+    with lab.database.read() as connection:
         assert connection.scalars(select(deliveries.c.destination)).all() == settings.destination_names
 
 

@@ -34,120 +34,120 @@ def converted(data, tmp_path_factory):
 
 
 @pytest.fixture
-def site(service, archive):
+def lab(service, archive):
     return service(send_to=[archive.address], quiet_period_s=60, retention_days=0)
 
 
-def test_a_converters_default_size_is_named_at_once_and_the_slide_is_purged(site, converted):
-    site.take(*converted)
-    assert site.settle()[0]["status"] == "queued"
-    (record,) = site.work()
+def test_a_converters_default_size_is_named_at_once_and_the_slide_is_purged(lab, converted):
+    lab.take(*converted)
+    assert lab.queue_complete()[0]["status"] == "queued"
+    (record,) = lab.work()
     assert "6.76 × 5.06 µm cannot be true" in record["reason"]
-    purge(site.site)
-    assert site.spooled() == []
+    purge(lab.context)
+    assert lab.spooled() == []
 
 
-def test_a_rule_corrects_the_size_for_completion_and_analysis(site, converted):
-    site.configure(rules=TRUE_SIZE)
-    site.take(*converted)
-    assert site.settle()[0]["status"] == "queued"
-    (record,) = site.work()
+def test_a_rule_corrects_the_size_for_completion_and_analysis(lab, converted):
+    lab.configure(rules=TRUE_SIZE)
+    lab.take(*converted)
+    assert lab.queue_complete()[0]["status"] == "queued"
+    (record,) = lab.work()
     assert 0.4 < record["tissue_mm2"] < np.prod(SKIN_PX) * 0.499e-3**2
     assert "corrects the stated pixel size of 6.76 × 5.06 µm to 0.499" in record["notes"][0]
     assert "no Frame of Reference UID" in record["notes"][1]
-    purge(site.site)
-    assert site.spooled() == []
+    purge(lab.context)
+    assert lab.spooled() == []
 
 
-def test_the_report_outlines_the_corrected_size(site, data, tmp_path, archive):
-    site.configure(rules=TRUE_SIZE)
-    site.take(*convert(data, tmp_path, FrameOfReferenceUID="1.2.3"))
-    site.settle()
-    site.work()
+def test_the_report_outlines_the_corrected_size(lab, data, tmp_path, archive):
+    lab.configure(rules=TRUE_SIZE)
+    lab.take(*convert(data, tmp_path, FrameOfReferenceUID="1.2.3"))
+    lab.queue_complete()
+    lab.work()
     outline_mm = next(element.value for element in archive.reports[0].iterall() if element.keyword == "GraphicData")
     assert np.ptp(np.reshape(outline_mm, (-1, 3)), axis=0)[1::-1] == pytest.approx(np.array(SKIN_PX) * 0.499e-3, 0.01)
 
 
-def test_a_small_level_that_comes_first_is_not_taken_for_the_full_size_one(site, converted):
-    site.configure(rules=TRUE_SIZE)
-    site.take(*converted[2:])
-    assert "may not be the full-size one" in site.settle()[0]["reason"]
+def test_a_small_level_that_comes_first_is_not_taken_for_the_full_size_one(lab, converted):
+    lab.configure(rules=TRUE_SIZE)
+    lab.take(*converted[2:])
+    assert "may not be the full-size one" in lab.queue_complete()[0]["reason"]
 
 
-def test_a_larger_level_that_comes_late_corrects_the_result(site, converted):
-    site.configure(rules=TRUE_SIZE)
-    site.take(*converted[2:])
-    site.settle(silence_s=61)
-    site.work()
-    site.take(*converted[:2])
-    site.settle()
-    assert site.work()[0]["width_px"] == SKIN_PX[0]
+def test_a_larger_level_that_comes_late_corrects_the_result(lab, converted):
+    lab.configure(rules=TRUE_SIZE)
+    lab.take(*converted[2:])
+    lab.queue_complete(silence_s=61)
+    lab.work()
+    lab.take(*converted[:2])
+    lab.queue_complete()
+    assert lab.work()[0]["width_px"] == SKIN_PX[0]
 
 
-def test_a_level_that_comes_after_the_purge_leaves_the_result_alone(site, converted):
-    site.configure(rules=TRUE_SIZE)
-    site.take(*converted[:-1])
-    site.settle()
-    before = site.work()
-    purge(site.site)
-    site.take(converted[-1])
-    site.settle(silence_s=61)
-    assert site.work() == before
+def test_a_level_that_comes_after_the_purge_leaves_the_result_alone(lab, converted):
+    lab.configure(rules=TRUE_SIZE)
+    lab.take(*converted[:-1])
+    lab.queue_complete()
+    before = lab.work()
+    purge(lab.context)
+    lab.take(converted[-1])
+    lab.queue_complete(silence_s=61)
+    assert lab.work() == before
 
 
-def test_a_slide_that_states_no_size_is_complete_with_its_rules(site, tmp_path):
-    site.configure(rules=[{"name": "bare", "mpp": 1.0}])
-    site.take(Level(SLIDE, SharedFunctionalGroupsSequence=[]).save(tmp_path))
-    assert site.settle()[0]["status"] == "queued"
+def test_a_slide_that_states_no_size_is_complete_with_its_rules(lab, tmp_path):
+    lab.configure(rules=[{"name": "bare", "mpp": 1.0}])
+    lab.take(Level(SLIDE, SharedFunctionalGroupsSequence=[]).save(tmp_path))
+    assert lab.queue_complete()[0]["status"] == "queued"
 
 
-def test_sparse_pieces_with_pauses_between_them_give_one_result(site, tmp_path):
+def test_sparse_pieces_with_pauses_between_them_give_one_result(lab, tmp_path):
     level = Level(SLIDE, 2)
-    site.take(level.positioned(range(12)).save(tmp_path))
-    assert site.settle()[0]["status"] == "receiving"
-    site.take(level.positioned(range(12, 24)).save(tmp_path))
-    assert site.settle()[0]["status"] == "queued"
+    lab.take(level.positioned(range(12)).save(tmp_path))
+    assert lab.queue_complete()[0]["status"] == "receiving"
+    lab.take(level.positioned(range(12, 24)).save(tmp_path))
+    assert lab.queue_complete()[0]["status"] == "queued"
 
 
-def test_a_slide_that_is_flagged_incomplete_is_analyzed_as_incomplete(site, tmp_path):
+def test_a_slide_that_is_flagged_incomplete_is_analyzed_as_incomplete(lab, tmp_path):
     first, _ = Level(SLIDE, 2).positioned(range(24)).split(2, state_total=False)
-    site.take(first.save(tmp_path))
-    site.settle(silence_s=61)
-    (record,) = site.work()
-    assert site.rows("slides")[0].incomplete
+    lab.take(first.save(tmp_path))
+    lab.queue_complete(silence_s=61)
+    (record,) = lab.work()
+    assert lab.rows("slides")[0].incomplete
     assert "does not state how many parts" in record["notes"][0]
 
 
 @pytest.mark.parametrize("wider_px", [-16, -1, 1, 16])
-def test_a_rescan_of_almost_the_same_size_is_read_from_its_own_levels(site, tmp_path, wider_px):
+def test_a_rescan_of_almost_the_same_size_is_read_from_its_own_levels(lab, tmp_path, wider_px):
     blank = StillImage(np.full((1800, 2600 + wider_px, 3), 245, np.uint8), SLIDE.pixel_size)
     for slide in (blank, SLIDE):
-        site.take(*(Level(slide, downsample).save(tmp_path) for downsample in (1, 2, 8)))
-        site.settle()
-        site.work()
-    act(site.site, "reanalyze", 1, "test")
-    assert [bool(record["tissue_mm2"]) for record in site.work()] == [False, True]
+        lab.take(*(Level(slide, downsample).save(tmp_path) for downsample in (1, 2, 8)))
+        lab.queue_complete()
+        lab.work()
+    act(lab.context, "reanalyze", 1, "test")
+    assert [bool(record["tissue_mm2"]) for record in lab.work()] == [False, True]
 
 
-def test_a_wider_rescan_leaves_the_purged_first_scan_its_result(site, tmp_path):
-    site.take(*(Level(SLIDE, downsample).save(tmp_path) for downsample in (2, 8)))
-    site.settle()
-    (first,) = site.work()
-    purge(site.site)
+def test_a_wider_rescan_leaves_the_purged_first_scan_its_result(lab, tmp_path):
+    lab.take(*(Level(SLIDE, downsample).save(tmp_path) for downsample in (2, 8)))
+    lab.queue_complete()
+    (first,) = lab.work()
+    purge(lab.context)
     wider = synthetic_slide(0, lesion=True, width_px=2616, height_px=1800)
-    site.take(*(Level(wider, downsample).save(tmp_path) for downsample in (8, 2)))
-    site.settle()
-    records = site.work()
+    lab.take(*(Level(wider, downsample).save(tmp_path) for downsample in (8, 2)))
+    lab.queue_complete()
+    records = lab.work()
     assert (records[0], records[1]["width_px"]) == (first, 1308)
 
 
-def test_the_heat_map_has_the_corrected_size(site, model, tmp_path, archive):
-    site.configure(rules=[{"name": "converter", "true_mpp": 2.0, "tissue": model.card.tissue or "synthetic"}])
+def test_the_heat_map_has_the_corrected_size(lab, model, tmp_path, archive):
+    lab.configure(rules=[{"name": "converter", "true_mpp": 2.0, "tissue": model.card.tissue or "synthetic"}])
     level = Level(synthetic_slide(1, lesion=True), 2)
     level.header.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].PixelSpacing = [0.009, 0.007]
-    site.take(level.save(tmp_path))
-    site.settle(silence_s=61)
-    site.work()
+    lab.take(level.save(tmp_path))
+    lab.queue_complete(silence_s=61)
+    lab.work()
     (heat_map,) = (sent for sent in archive.stored if sent.Modality == "SEG")
     cell_mm = heat_map.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].PixelSpacing[1]
     true_width_mm = level.header.TotalPixelMatrixColumns * 0.002

@@ -55,7 +55,7 @@ def test_each_level_is_valid(converted):
 def test_the_levels_form_one_complete_scan_with_the_largest_first(converted):
     slide = open_slide(*converted)
     assert [level.first.path for level in slide.scan.levels] == converted
-    assert slide.scan.lacks(MPP) is None
+    assert slide.scan.why_incomplete(MPP) is None
     assert slide.condition.notes == []
     assert slide.pixel_size == pytest.approx((MPP, MPP))
 

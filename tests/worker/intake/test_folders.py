@@ -42,18 +42,18 @@ SLIDE = tiff(pixels=pixels_of(synthetic_slide(0, lesion=False, width_px=2600, he
 class Scanner:
     """A folder, and the site that watches it."""
 
-    def __init__(self, site, folder):
-        self.site, self.folder, self.now_s = site, folder, 0
+    def __init__(self, lab, folder):
+        self.lab, self.folder, self.now_s = lab, folder, 0
         folder.mkdir()
         self.restart()
 
     def restart(self, *, settings=None, **keys):
         folder = {"path": self.folder, "name": "SCANNER", "pattern": "{patient_id}_{accession}_{barcode}"} | keys
-        self.site.configure(folders=[{k: v for k, v in folder.items() if v}], **settings or {})
+        self.lab.configure(folders=[{k: v for k, v in folder.items() if v}], **settings or {})
         self.watcher = self.another_watcher()
 
     def another_watcher(self):
-        return Watcher(self.site.site, self.site.settings.watched_folders[0], lambda: self.now_s)
+        return Watcher(self.lab.context, self.lab.settings.watched_folders[0], lambda: self.now_s)
 
     def write(self, name=NAME, content=FIELD):
         (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -64,39 +64,39 @@ class Scanner:
         self.watcher.run()
         self.now_s += seconds
         self.watcher.run()
-        return self.site.records()
+        return self.lab.records()
 
     def let_leases_lapse(self):
-        with self.site.site.database.write() as connection:
+        with self.lab.context.database.write() as connection:
             connection.execute(update(folder_files).where(folder_files.c.due_at.is_not(None)).values(due_at=now()))
 
     def finish(self):
         self.wait()
-        self.site.settle()
-        return self.site.work()
+        self.lab.queue_complete()
+        return self.lab.work()
 
     def state(self):
-        (row,) = self.site.rows("folders")
+        (row,) = self.lab.rows("folders")
         return row
 
 
 @pytest.fixture
-def site(service, database, archive):
+def lab(service, database, archive):
     return service(**database, send_to=[archive.address], quiet_period_s=120)
 
 
 @pytest.fixture
-def scanner(site, tmp_path):
-    return Scanner(site, tmp_path / "scans")
+def scanner(lab, tmp_path):
+    return Scanner(lab, tmp_path / "scans")
 
 
 def column(records, name):
     return [record[name] for record in records]
 
 
-def stored_bytes(site):
-    rows = [site.rows(table) for table in ("slides", "studies", "events", "folders", "folder_files")]
-    return str(rows).encode() + b"".join(p.read_bytes() for p in site.settings.data_dir.rglob("*") if p.is_file())
+def stored_bytes(lab):
+    rows = [lab.rows(table) for table in ("slides", "studies", "events", "folders", "folder_files")]
+    return str(rows).encode() + b"".join(p.read_bytes() for p in lab.settings.data_dir.rglob("*") if p.is_file())
 
 
 def crash_in(monkeypatch, owner, name):
@@ -116,7 +116,7 @@ def test_a_slide_is_reported_under_the_identity_in_its_name(scanner, archive):
     assert (record["sender"], record["width_px"], record["delivery"]) == ("SCANNER", 2600, "delivered")
     assert [(report.PatientID, report.AccessionNumber) for report in archive.reports] == [("P-7731", "A-1")]
     assert (path.stat().st_ctime_ns, path.read_bytes()) == (before.st_ctime_ns, SLIDE)
-    assert list(scanner.site.site.spool.converting.iterdir()) == []
+    assert list(scanner.context.context.spool.converting.iterdir()) == []
 
 
 def test_a_file_is_left_alone_while_it_changes(scanner):
@@ -127,11 +127,11 @@ def test_a_file_is_left_alone_while_it_changes(scanner):
     assert column(scanner.wait(1), "status") == ["queued"]
 
 
-def test_the_slides_of_one_accession_form_one_case(scanner, site):
+def test_the_slides_of_one_accession_form_one_case(scanner, lab):
     for seed, name in enumerate(["P-1_A-1_B-1", "other/P-1_A-1_B-2", "P-1_A-2_B-3", "P-2_A-1_B-4"]):
         scanner.write(f"{name}.tiff", tiff(seed))
     (first,) = (record for record in scanner.wait() if record["container_id"] == "B-1")
-    assert sorted(column(load_case(site.site, first["id"])["slides"], "container_id")) == ["B-1", "B-2"]
+    assert sorted(column(load_case(lab.context, first["id"])["slides"], "container_id")) == ["B-1", "B-2"]
 
 
 def test_rules_match_the_folders_name_tissue_and_stain(scanner):
@@ -145,15 +145,15 @@ def test_rules_match_the_folders_name_tissue_and_stain(scanner):
     ("pattern", "words"),
     [(None, "no pattern"), ("{barcode}", "no pattern"), ("{patient_id}+*", "not fit"), ("{patient_id}_*", "one way")],
 )
-def test_without_a_patient_id_the_report_waits_for_a_reviewer(scanner, site, archive, pattern, words):
+def test_without_a_patient_id_the_report_waits_for_a_reviewer(scanner, lab, archive, pattern, words):
     scanner.restart(pattern=pattern)
     scanner.write()
     (record,) = scanner.finish()
     assert (record["patient_id"], record["container_id"]) == ("", "P-7731_A-1_B-1")
     assert (record["delivery"], archive.attempts) == ("awaiting_release", [])
     assert words in record["delivery_reason"]
-    site.run("release", record["id"])
-    assert column(site.work(), "delivery") == ["delivered"]
+    lab.run("release", record["id"])
+    assert column(lab.work(), "delivery") == ["delivered"]
 
 
 CHANGES = {
@@ -164,52 +164,52 @@ CHANGES = {
 }
 
 
-def test_a_file_is_taken_once_whatever_happens_to_its_name(scanner, site):
+def test_a_file_is_taken_once_whatever_happens_to_its_name(scanner, lab):
     for change in CHANGES.values():
         change(scanner.write())
         scanner.wait()
         scanner.restart()
-    assert [len(site.rows(table)) for table in ("slides", "jobs", "instances")] == [1, 1, 1]
+    assert [len(lab.rows(table)) for table in ("slides", "jobs", "instances")] == [1, 1, 1]
     assert scanner.state().waiting == 0
 
 
-def test_a_file_that_was_taken_is_not_read_again_after_a_restart(scanner, site):
+def test_a_file_that_was_taken_is_not_read_again_after_a_restart(scanner, lab):
     scanner.write()
     scanner.wait()
     scanner.restart()
     scanner.wait()
-    assert "resent" not in [event.kind for event in site.rows("events")]
+    assert "resent" not in [event.kind for event in lab.rows("events")]
 
 
 @pytest.mark.parametrize("content", [FIELD, FIELD[:5000]], ids=["taken", "damaged"])
 @pytest.mark.parametrize("words", [["P-7731"], ["--accession", "A-1"], ["--slide", 1]], ids=lambda words: words[0])
-def test_an_erased_file_is_not_taken_again_and_its_name_is_gone(scanner, site, words, content):
+def test_an_erased_file_is_not_taken_again_and_its_name_is_gone(scanner, lab, words, content):
     scanner.write(content=content)
     scanner.finish()
-    site.run("erase", *words, "--yes")
+    lab.run("erase", *words, "--yes")
     for change in (*CHANGES.values(), lambda path: path.rename(path.with_name("P-2_A-2_B-2.tiff"))):
         change(scanner.write(content=content))
         assert scanner.wait() == []
-    assert b"P-7731" not in stored_bytes(site)
+    assert b"P-7731" not in stored_bytes(lab)
 
 
-def test_erase_points_to_files_that_only_seem_to_be_the_patients(scanner, site):
+def test_erase_points_to_files_that_only_seem_to_be_the_patients(scanner, lab):
     scanner.write("P-7731_A-1_B-1.tiff")
     scanner.wait()
     scanner.write("P-7731 again.tiff", tiff(1))
     scanner.write("P-77310.tiff", tiff(2))
     (seeming,) = (record["id"] for record in scanner.wait() if "again" in record["container_id"])
-    assert f"Slides {seeming} have no patient ID" in site.run("erase", "P-7731", "--yes").stderr
-    assert len(site.records()) == 2
+    assert f"Slides {seeming} have no patient ID" in lab.run("erase", "P-7731", "--yes").stderr
+    assert len(lab.records()) == 2
 
 
-def test_a_file_renamed_to_another_patient_is_held_until_an_operator_picks(scanner, site, archive):
+def test_a_file_renamed_to_another_patient_is_held_until_an_operator_picks(scanner, lab, archive):
     path = scanner.write(content=SLIDE)
     scanner.finish()
     path.rename(path.with_name("P-2_A-2_B-1.tiff"))
     _, held = scanner.finish()
     assert (held["patient_id"], held["reason"][:5], len(archive.reports)) == ("P-2", "Held:", 1)
-    site.run("pick", held["id"])
+    lab.run("pick", held["id"])
     assert column(scanner.finish(), "status") == ["skipped", "analyzed"]
     assert [report.PatientID for report in archive.reports] == ["P-7731", "P-2"]
 
@@ -228,13 +228,13 @@ def dicom(tmp_path):
 
 @pytest.mark.parametrize("preallocated", [False, True])
 @pytest.mark.parametrize("suffix", ["tiff", "jpg", "dcm"])
-def test_a_stalled_copy_says_so_and_is_taken_once_it_is_finished(scanner, site, tmp_path, suffix, preallocated):
+def test_a_stalled_copy_says_so_and_is_taken_once_it_is_finished(scanner, lab, tmp_path, suffix, preallocated):
     whole = {"tiff": SLIDE, "jpg": imagecodecs.jpeg8_encode(synthetic_field(0, lesion=False)), "dcm": dicom(tmp_path)}
     whole, name = whole[suffix], f"P-1_A-1_B-1.{suffix}"
     for length in (len(whole) // 3, len(whole) // 2):
         scanner.write(name, whole[:length].ljust(len(whole) if preallocated else 0, b"\0"))
         (record,) = scanner.wait()
-        assert (record["id"], record["status"], record["source"], site.spooled()) == (1, "failed", name, [])
+        assert (record["id"], record["status"], record["source"], lab.spooled()) == (1, "failed", name, [])
         assert ("ends in zeros" if preallocated else "cut short") in record["reason"]
     scanner.write(name, whole)
     (record,) = scanner.wait()
@@ -267,11 +267,11 @@ def test_the_zeros_that_pad_a_last_tile_delay_nothing(scanner):
     assert column(scanner.wait(), "status") == ["queued"]
 
 
-def test_a_file_that_changes_while_it_is_read_is_not_taken(scanner, site, monkeypatch):
+def test_a_file_that_changes_while_it_is_read_is_not_taken(scanner, lab, monkeypatch):
     convert = taking.to_dicom
     monkeypatch.setattr(taking, "to_dicom", lambda *given: (convert(*given), scanner.write(content=tiff(1)))[0])
     scanner.write()
-    assert (scanner.wait(), site.spooled()) == ([], [])
+    assert (scanner.wait(), lab.spooled()) == ([], [])
 
 
 def test_bad_files_get_their_reasons_and_the_others_carry_on(scanner, caplog):
@@ -294,9 +294,9 @@ def test_bad_files_get_their_reasons_and_the_others_carry_on(scanner, caplog):
         record = records.pop(name.replace("\udcfc", r"\xfc"))
         assert (record["status"], words in record["reason"]) == (status, True), record
     assert (column(records.values(), "delivery"), scanner.state().ignored) == (["delivered"], 5)
-    site = scanner.site
-    assert "Doe" not in caplog.text + str(site.rows("events")) + metrics(site.site).body.decode()
-    assert all("Doe_1_a.czi" in site.run(*words).stdout for words in (["status"], ["results"], ["results", "--csv"]))
+    lab = scanner.context
+    assert "Doe" not in caplog.text + str(lab.rows("events")) + metrics(lab.context).body.decode()
+    assert all("Doe_1_a.czi" in lab.run(*words).stdout for words in (["status"], ["results"], ["results", "--csv"]))
 
 
 def test_a_damaged_file_that_is_renamed_keeps_its_one_row(scanner):
@@ -306,7 +306,7 @@ def test_a_damaged_file_that_is_renamed_keeps_its_one_row(scanner):
     assert [(record["id"], record["patient_id"]) for record in scanner.wait()] == [(1, "P-2")]
 
 
-def test_retry_takes_a_file_again_with_the_mended_settings(scanner, site):
+def test_retry_takes_a_file_again_with_the_mended_settings(scanner, lab):
     scanner.write(content=tiff(pixels=tifffile.imread(io.BytesIO(SLIDE)), resolution=None, resolutionunit=None))
     scanner.restart(settings={"max_attempts": 1})
     with pytest.MonkeyPatch.context() as patch:
@@ -314,7 +314,7 @@ def test_retry_takes_a_file_again_with_the_mended_settings(scanner, site):
         assert column(scanner.wait(), "reason") == ["Gave up after 1 attempts. Unexpected ZeroDivisionError."]
     scanner.restart(mpp=1)
     assert column(scanner.wait(), "status") == ["failed"]
-    site.run("retry", "--all")
+    lab.run("retry", "--all")
     assert column(scanner.finish(), "status") == ["analyzed"]
 
 
@@ -357,22 +357,22 @@ def test_an_mrxs_slide_is_taken_once_with_its_other_files(scanner, tmp_path):
     assert column(scanner.wait(), "status") == ["receiving"]
 
 
-def test_a_share_that_vanishes_is_named_and_returns_without_repeats(scanner, site):
+def test_a_share_that_vanishes_is_named_and_returns_without_repeats(scanner, lab):
     scanner.write()
     scanner.wait()
     away = scanner.folder.rename(scanner.folder.with_name("away"))
     scanner.wait()
     assert scanner.state().problem == "Cannot read the folder: No such file or directory."
-    assert "FAIL folder SCANNER: Cannot read the folder" in site.run("doctor").stdout
+    assert "FAIL folder SCANNER: Cannot read the folder" in lab.run("doctor").stdout
     away.rename(scanner.folder)
     scanner.write("P-2_A-2_B-2.tiff", tiff(1))
     assert (column(scanner.wait(), "patient_id"), scanner.state().problem) == (["P-7731", "P-2"], None)
 
 
-def test_status_says_when_no_process_watches_a_folder(scanner, site):
-    (state,) = json_lines(site.run("status", "--json").stdout)
+def test_status_says_when_no_process_watches_a_folder(scanner, lab):
+    (state,) = json_lines(lab.run("status", "--json").stdout)
     assert column(state["folders"], "problem") == ["No process is watching it."]
-    assert 'histogate_folder_problem{folder="SCANNER"} 1.0' in metrics(site.site).body.decode()
+    assert 'histogate_folder_problem{folder="SCANNER"} 1.0' in metrics(lab.context).body.decode()
 
 
 def test_files_wait_while_the_disk_is_full(scanner):
@@ -395,14 +395,14 @@ def test_a_disk_that_fills_during_a_conversion_is_not_the_files_fault(scanner, m
     assert column(scanner.wait(), "status") == ["queued"]
 
 
-def test_old_files_come_a_few_at_a_time_behind_new_ones(scanner, site, monkeypatch):
+def test_old_files_come_a_few_at_a_time_behind_new_ones(scanner, lab, monkeypatch):
     monkeypatch.setattr(watcher, "MAX_UNFINISHED_OLD", 2)
     for seed in range(1, 4):
         os.utime(scanner.write(f"P-{seed}_A-1_B-1.tiff", tiff(seed)), (1e9, 1e9))
     scanner.write()
     scanner.wait()
-    assert [slide.priority for slide in site.rows("slides")] == [Priority.NORMAL, Priority.BACKFILL, Priority.BACKFILL]
-    site.work()
+    assert [slide.priority for slide in lab.rows("slides")] == [Priority.NORMAL, Priority.BACKFILL, Priority.BACKFILL]
+    lab.work()
     assert len(scanner.wait()) == 4
 
 
@@ -413,7 +413,7 @@ def test_files_from_before_the_given_day_are_ignored(scanner):
 
 
 @pytest.mark.parametrize(("owner", "step"), [(taking, "to_dicom"), (intake, "lock"), (taking.ledger, "drop_refusals")])
-def test_a_crash_at_any_step_ends_in_one_result(scanner, site, monkeypatch, owner, step):
+def test_a_crash_at_any_step_ends_in_one_result(scanner, lab, monkeypatch, owner, step):
     scanner.write(content=SLIDE)
     crash_in(monkeypatch, owner, step)
     with pytest.raises(SystemExit):
@@ -422,11 +422,11 @@ def test_a_crash_at_any_step_ends_in_one_result(scanner, site, monkeypatch, owne
     assert scanner.wait() == []
     scanner.let_leases_lapse()
     scanner.finish()
-    for path in site.spooled():
+    for path in lab.spooled():
         os.utime(path, (0, 0))
-    adopt_unrecorded(site.site)
+    adopt_unrecorded(lab.context)
     assert column(scanner.finish(), "delivery") == ["delivered"]
-    assert (len(site.rows("results")), len(site.spooled())) == (1, len(site.rows("instances")))
+    assert (len(lab.rows("results")), len(lab.spooled())) == (1, len(lab.rows("instances")))
 
 
 def test_a_file_that_always_ends_the_process_is_given_up(scanner, monkeypatch):
@@ -439,7 +439,7 @@ def test_a_file_that_always_ends_the_process_is_given_up(scanner, monkeypatch):
     assert column(scanner.wait(), "reason") == ["Gave up after 4 attempts. Reading the file crashed or hung."]
 
 
-def test_two_watchers_take_each_file_once(scanner, site):
+def test_two_watchers_take_each_file_once(scanner, lab):
     for seed in range(4):
         for place in ("first", "second"):
             os.utime(scanner.write(f"{place}/P-{seed}_A-1_B-1.tiff", tiff(seed)), (1e9, 1e9 + len(place)))
@@ -451,4 +451,4 @@ def test_two_watchers_take_each_file_once(scanner, site):
         for thread in threads:
             thread.join()
         scanner.now_s += 10
-    assert (column(site.records(), "status"), len(site.spooled())) == (["queued"] * 4, 4)
+    assert (column(lab.records(), "status"), len(lab.spooled())) == (["queued"] * 4, 4)

@@ -15,7 +15,7 @@ MORNING, NOON = "20260101090000", "20260101120000"
 
 
 @pytest.fixture
-def site(service, archive):
+def lab(service, archive):
     return service(send_to=[archive.address], quiet_period_s=60, retention_days=0)
 
 
@@ -23,42 +23,42 @@ def pyramid(slide, time, downsamples=(1, 2, 8), **options):
     return [Level(slide, downsample, AcquisitionDateTime=time, **options) for downsample in downsamples]
 
 
-def shows_tissue(site, folder, levels):
+def shows_tissue(lab, folder, levels):
     """For each scan in use, once these levels are analyzed too."""
-    site.take(*(level.save(folder) for level in levels))
-    site.settle(silence_s=61)
-    return [bool(record["tissue_mm2"]) for record in site.work() if record["status"] != "skipped"]
+    lab.take(*(level.save(folder) for level in levels))
+    lab.queue_complete(silence_s=61)
+    return [bool(record["tissue_mm2"]) for record in lab.work() if record["status"] != "skipped"]
 
 
 @pytest.mark.parametrize("is_purged", [False, True])
 @pytest.mark.parametrize("times", [(MORNING, NOON), (NOON, NOON), ("", "")])
-def test_a_rescan_of_the_same_size_is_another_scan(site, tmp_path, times, is_purged):
-    shows_tissue(site, tmp_path, pyramid(BLANK, times[0]))
+def test_a_rescan_of_the_same_size_is_another_scan(lab, tmp_path, times, is_purged):
+    shows_tissue(lab, tmp_path, pyramid(BLANK, times[0]))
     if is_purged:
-        purge(site.site)
-    assert shows_tissue(site, tmp_path, pyramid(TISSUE, times[1])) == [False, True]
+        purge(lab.context)
+    assert shows_tissue(lab, tmp_path, pyramid(TISSUE, times[1])) == [False, True]
     # Without times, the level that the first result came from could be the rescan's.
-    assert len(site.rows("results")) == (2 if is_purged or times[0] != times[1] else 3)
+    assert len(lab.rows("results")) == (2 if is_purged or times[0] != times[1] else 3)
 
 
 @pytest.mark.parametrize("times", [(MORNING, NOON), ("", "")])
-def test_a_rescan_may_send_its_smallest_level_well_ahead(site, tmp_path, times):
-    shows_tissue(site, tmp_path, pyramid(TISSUE, times[0]))
+def test_a_rescan_may_send_its_smallest_level_well_ahead(lab, tmp_path, times):
+    shows_tissue(lab, tmp_path, pyramid(TISSUE, times[0]))
     *larger, smallest = pyramid(BLANK, times[1])
-    assert shows_tissue(site, tmp_path, [smallest])[0]
-    assert shows_tissue(site, tmp_path, larger) == [True, False]
+    assert shows_tissue(lab, tmp_path, [smallest])[0]
+    assert shows_tissue(lab, tmp_path, larger) == [True, False]
 
 
 @pytest.mark.parametrize("times", [(MORNING, NOON), ("", "")])
-def test_the_levels_of_two_scans_may_arrive_mixed(site, tmp_path, times):
+def test_the_levels_of_two_scans_may_arrive_mixed(lab, tmp_path, times):
     first, second = pyramid(BLANK, times[0]), pyramid(TISSUE, times[1])
-    assert shows_tissue(site, tmp_path, [first[0], second[1], second[0], first[1]]) == [False, True]
+    assert shows_tissue(lab, tmp_path, [first[0], second[1], second[0], first[1]]) == [False, True]
 
 
 @pytest.mark.parametrize("times", [(MORNING, NOON), ("", "")])
-def test_a_rescan_never_reads_a_level_that_only_the_first_scan_has(site, tmp_path, times):
-    shows_tissue(site, tmp_path, pyramid(BLANK, times[0]))
-    assert shows_tissue(site, tmp_path, pyramid(TISSUE, times[1], [1])) == [False, True]
+def test_a_rescan_never_reads_a_level_that_only_the_first_scan_has(lab, tmp_path, times):
+    shows_tissue(lab, tmp_path, pyramid(BLANK, times[0]))
+    assert shows_tissue(lab, tmp_path, pyramid(TISSUE, times[1], [1])) == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -70,52 +70,52 @@ def test_a_rescan_never_reads_a_level_that_only_the_first_scan_has(site, tmp_pat
     ],
     ids=["parts", "other parts", "sparse"],
 )
-def test_a_rescan_in_parts_or_with_gaps_is_another_scan(site, tmp_path, shape):
-    shows_tissue(site, tmp_path, shape(*pyramid(BLANK, MORNING, [2]), 0))
-    assert shows_tissue(site, tmp_path, shape(*pyramid(TISSUE, NOON, [2]), 1)) == [False, True]
+def test_a_rescan_in_parts_or_with_gaps_is_another_scan(lab, tmp_path, shape):
+    shows_tissue(lab, tmp_path, shape(*pyramid(BLANK, MORNING, [2]), 0))
+    assert shows_tissue(lab, tmp_path, shape(*pyramid(TISSUE, NOON, [2]), 1)) == [False, True]
 
 
-def test_the_same_pixels_under_new_uids_are_no_rescan_even_after_a_purge(site, tmp_path):
-    shows_tissue(site, tmp_path, pyramid(TISSUE, MORNING))
-    purge(site.site)
-    assert shows_tissue(site, tmp_path, pyramid(TISSUE, NOON)) == [True]
-    assert len(site.rows("results")) == 1
+def test_the_same_pixels_under_new_uids_are_no_rescan_even_after_a_purge(lab, tmp_path):
+    shows_tissue(lab, tmp_path, pyramid(TISSUE, MORNING))
+    purge(lab.context)
+    assert shows_tissue(lab, tmp_path, pyramid(TISSUE, NOON)) == [True]
+    assert len(lab.rows("results")) == 1
 
 
-def test_a_copy_in_another_encoding_is_no_rescan(site, tmp_path):
-    assert shows_tissue(site, tmp_path, pyramid(TISSUE, NOON, [2]) + pyramid(TISSUE, NOON, [2], encoding="rle")) == [
+def test_a_copy_in_another_encoding_is_no_rescan(lab, tmp_path):
+    assert shows_tissue(lab, tmp_path, pyramid(TISSUE, NOON, [2]) + pyramid(TISSUE, NOON, [2], encoding="rle")) == [
         True
     ]
 
 
-def test_a_picked_level_is_not_passed_over_for_a_smaller_one_of_the_old_version(site, tmp_path):
+def test_a_picked_level_is_not_passed_over_for_a_smaller_one_of_the_old_version(lab, tmp_path):
     old = pyramid(BLANK, MORNING)
-    shows_tissue(site, tmp_path, old)
-    site.take(Level(TISSUE, SOPInstanceUID=old[0].header.SOPInstanceUID).save(tmp_path))
-    site.run("pick", 2)
-    assert shows_tissue(site, tmp_path, []) == [True]
+    shows_tissue(lab, tmp_path, old)
+    lab.take(Level(TISSUE, SOPInstanceUID=old[0].header.SOPInstanceUID).save(tmp_path))
+    lab.run("pick", 2)
+    assert shows_tissue(lab, tmp_path, []) == [True]
 
 
 @pytest.mark.parametrize("other", [{"PatientID": "P-9"}, {"PixelData": None}], ids=["patient", "pixels"])
-def test_a_missing_file_is_not_replaced_by_other_content_of_its_size(site, tmp_path, other):
+def test_a_missing_file_is_not_replaced_by_other_content_of_its_size(lab, tmp_path, other):
     first = still(tmp_path)
-    site.take(first)
-    site.spooled()[0].unlink()
+    lab.take(first)
+    lab.spooled()[0].unlink()
     impostor = pydicom.dcmread(first)
     impostor.update({name: value or impostor.PixelData[::-1] for name, value in other.items()})
-    site.take(save(impostor, tmp_path))
-    assert [record["reason"][:4] for record in site.records()[1:]] == ["Held"]
+    lab.take(save(impostor, tmp_path))
+    assert [record["reason"][:4] for record in lab.records()[1:]] == ["Held"]
 
 
 @pytest.mark.parametrize(("patient_id", "statuses"), [("P-0", ["analyzed"]), ("P-9", ["analyzed", "failed"])])
-def test_a_resend_is_accepted_where_an_earlier_release_kept_no_digest(site, tmp_path, patient_id, statuses):
+def test_a_resend_is_accepted_where_an_earlier_release_kept_no_digest(lab, tmp_path, patient_id, statuses):
     first = still(tmp_path)
-    site.take(first)
-    site.work()
-    purge(site.site)
-    site.change("instances", sha256=None)
+    lab.take(first)
+    lab.work()
+    purge(lab.context)
+    lab.change("instances", sha256=None)
     again = pydicom.dcmread(first)
     again.PatientID = patient_id
-    site.take(save(again, tmp_path))
-    site.settle()
-    assert [record["status"] for record in site.work()] == statuses
+    lab.take(save(again, tmp_path))
+    lab.queue_complete()
+    assert [record["status"] for record in lab.work()] == statuses

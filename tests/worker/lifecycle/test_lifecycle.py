@@ -50,9 +50,9 @@ def test_every_state_has_its_transitions_and_can_be_reached(module, states):
 
 
 def test_a_scan_cannot_skip_a_state(service, tmp_path):
-    site = service()
-    site.take(still(tmp_path))
-    with pytest.raises(scans.TransitionError), site.site.database.write() as connection:
+    lab = service()
+    lab.take(still(tmp_path))
+    with pytest.raises(scans.TransitionError), lab.context.database.write() as connection:
         scans.move(connection, 1, State.CONFLICT)
 
 
@@ -67,11 +67,11 @@ def test_a_scan_cannot_skip_a_state(service, tmp_path):
     ids=["another status", "failed with a verdict", "a hidden result", "held without a conflict"],
 )
 def test_the_database_refuses_a_state_that_cannot_be(service, database, tmp_path, columns):
-    site = service(**database)
-    site.take(still(tmp_path))
-    site.work()
+    lab = service(**database)
+    lab.take(still(tmp_path))
+    lab.work()
     with pytest.raises(IntegrityError):
-        site.change("slides", **columns)
+        lab.change("slides", **columns)
 
 
 # Status, reason, set aside, has an earlier result; and the state that it becomes.
@@ -130,9 +130,9 @@ def test_the_upgrade_names_the_states_and_brings_hidden_results_back(upgraded):
 def test_the_upgrade_keeps_ids_views_and_grants(upgraded, tmp_path):
     upgraded.take(still(tmp_path / "sent"))
     assert upgraded.rows("slides")[-1].id == len(OLD_SCANS) + 1
-    with upgraded.site.database.read() as connection:
+    with upgraded.context.database.read() as connection:
         assert connection.scalar(text("SELECT COUNT(*) FROM hospital")) == len(OLD_SCANS)
-        if upgraded.site.database.is_sqlite:
+        if upgraded.context.database.is_sqlite:
             indexes = dict(connection.execute(text("SELECT name, sql FROM sqlite_master WHERE type = 'index'")).all())
             for index in metadata.tables["slides"].indexes:
                 assert ("WHERE" in indexes[index.name]) == (index.dialect_options["sqlite"]["where"] is not None)

@@ -22,190 +22,190 @@ OTHER_SLIDE = synthetic_slide(3, lesion=False, width_px=1300, height_px=900)
 
 
 @pytest.fixture
-def site(service, database, archive):
+def lab(service, database, archive):
     return service(**database, send_to=[archive.address])
 
 
 @pytest.fixture
-def unsent(site, tmp_path, archive):
+def unsent(lab, tmp_path, archive):
     """The image of slide 1, whose report met an outage."""
     first = still(tmp_path)
     archive.answer = lambda _: BUSY
-    site.take(first)
-    site.work()
+    lab.take(first)
+    lab.work()
     archive.answer = lambda _: 0
     return first
 
 
-def states(site):
-    return [record["state"] for record in site.records()]
+def states(lab):
+    return [record["state"] for record in lab.records()]
 
 
-def pick(site, path, **attributes):
-    site.take(changed(path, **attributes))
-    assert site.run("pick", site.records()[-1]["id"]).exit_code == 0
-    site.settle()
+def pick(lab, path, **attributes):
+    lab.take(changed(path, **attributes))
+    assert lab.run("pick", lab.records()[-1]["id"]).exit_code == 0
+    lab.queue_complete()
 
 
 @pytest.fixture
-def failed(site, tmp_path):
+def failed(lab, tmp_path):
     level = Level(OTHER_SLIDE, 2, FrameOfReferenceUID="1.8")
     level.frames = [b"no picture"] * len(level.frames)
-    site.take(level.save(tmp_path))
-    site.settle()
-    site.work()
+    lab.take(level.save(tmp_path))
+    lab.queue_complete()
+    lab.work()
     return Level(SLIDE, 2, FrameOfReferenceUID="1.9").save(tmp_path)
 
 
-def test_discard_waits_until_a_rescan_is_sorted_out(site, failed):
-    site.take(failed)
-    assert site.run("discard", 1).exit_code == 1
-    site.settle()
-    site.run("discard", 1)
-    site.work()
-    assert states(site) == ["discarded", "analyzed"]
+def test_discard_waits_until_a_rescan_is_sorted_out(lab, failed):
+    lab.take(failed)
+    assert lab.run("discard", 1).exit_code == 1
+    lab.queue_complete()
+    lab.run("discard", 1)
+    lab.work()
+    assert states(lab) == ["discarded", "analyzed"]
 
 
-def test_erasing_a_slide_spares_a_rescan_that_came_while_it_asked(site, failed):
-    plan = erasure.plan(site.site, erasure.Wanted(slide_id=1))
-    site.take(failed)
+def test_erasing_a_slide_spares_a_rescan_that_came_while_it_asked(lab, failed):
+    plan = erasure.plan(lab.context, erasure.Wanted(slide_id=1))
+    lab.take(failed)
     with pytest.raises(HistogateError, match="may be a rescan"):
-        erasure.erase(site.site, plan, "test")
-    site.settle()
-    site.run("erase", "--slide", 1, "--yes")
-    assert states(site) == ["queued"]
+        erasure.erase(lab.context, plan, "test")
+    lab.queue_complete()
+    lab.run("erase", "--slide", 1, "--yes")
+    assert states(lab) == ["queued"]
 
 
-def test_picking_another_series_spares_a_rescan(site, failed, tmp_path):
-    site.take(changed(Path(shutil.copy(site.spooled()[0], tmp_path)), SeriesInstanceUID="1.6"), failed)
-    assert site.run("pick", 2).exit_code == 1
-    site.settle()
-    site.run("pick", 2)
-    assert states(site) == ["withdrawn", "receiving", "queued"]
+def test_picking_another_series_spares_a_rescan(lab, failed, tmp_path):
+    lab.take(changed(Path(shutil.copy(lab.spooled()[0], tmp_path)), SeriesInstanceUID="1.6"), failed)
+    assert lab.run("pick", 2).exit_code == 1
+    lab.queue_complete()
+    lab.run("pick", 2)
+    assert states(lab) == ["withdrawn", "receiving", "queued"]
 
 
 @pytest.mark.parametrize("misfiled", [0, 1])
-def test_a_pick_keeps_the_other_levels_of_the_corrected_series(site, tmp_path, archive, misfiled):
+def test_a_pick_keeps_the_other_levels_of_the_corrected_series(lab, tmp_path, archive, misfiled):
     levels = [Level(SLIDE, n).save(tmp_path) for n in (1, 8)]
-    site.take(levels[misfiled])
-    site.take(*(changed(path, PatientID="P-RIGHT", StudyInstanceUID="1.5", SeriesInstanceUID="1.6") for path in levels))
-    assert site.run("pick", states(site).index("conflict") + 1).exit_code == 0
-    site.settle(silence_s=1000)
-    site.work()
-    assert [row.skip_reason for row in site.rows("instances")] == [None, None]
+    lab.take(levels[misfiled])
+    lab.take(*(changed(path, PatientID="P-RIGHT", StudyInstanceUID="1.5", SeriesInstanceUID="1.6") for path in levels))
+    assert lab.run("pick", states(lab).index("conflict") + 1).exit_code == 0
+    lab.queue_complete(silence_s=1000)
+    lab.work()
+    assert [row.skip_reason for row in lab.rows("instances")] == [None, None]
     assert recipients(archive) == ["P-RIGHT"]
 
 
-def test_a_replaced_versions_report_stays_when_the_picked_one_is_skipped(site, unsent, archive):
-    site.configure(rules=[{"name": "ihc", "match": {"header": {"SeriesDescription": "Ki67"}}, "skip": True}])
-    pick(site, unsent, SeriesDescription="Ki67")
-    site.work()
-    assert site.run("resend", 1).exit_code == 1
-    assert (archive.reports, states(site)[0]) == ([], "reanalysis_failed")
+def test_a_replaced_versions_report_stays_when_the_picked_one_is_skipped(lab, unsent, archive):
+    lab.configure(rules=[{"name": "ihc", "match": {"header": {"SeriesDescription": "Ki67"}}, "skip": True}])
+    pick(lab, unsent, SeriesDescription="Ki67")
+    lab.work()
+    assert lab.run("resend", 1).exit_code == 1
+    assert (archive.reports, states(lab)[0]) == ([], "reanalysis_failed")
 
 
-def test_a_picked_version_whose_analysis_is_cancelled_needs_attention(site, unsent, archive):
-    pick(site, unsent, AccessionNumber="ACC-RIGHT")
-    assert [site.run("cancel", 1).exit_code for _ in range(2)] == [0, 1]
-    site.work()
-    assert (archive.reports, states(site)[0]) == ([], "reanalysis_failed")
-    site.run("retry", 1)
-    site.work()
+def test_a_picked_version_whose_analysis_is_cancelled_needs_attention(lab, unsent, archive):
+    pick(lab, unsent, AccessionNumber="ACC-RIGHT")
+    assert [lab.run("cancel", 1).exit_code for _ in range(2)] == [0, 1]
+    lab.work()
+    assert (archive.reports, states(lab)[0]) == ([], "reanalysis_failed")
+    lab.run("retry", 1)
+    lab.work()
     assert [report.AccessionNumber for report in archive.reports] == ["ACC-RIGHT"]
 
 
-def test_a_report_that_was_on_its_way_during_a_pick_is_not_tried_again(site, unsent, archive):
+def test_a_report_that_was_on_its_way_during_a_pick_is_not_tried_again(lab, unsent, archive):
     def picked_meanwhile(_):
-        pick(site, unsent, AccessionNumber="ACC-RIGHT")
+        pick(lab, unsent, AccessionNumber="ACC-RIGHT")
         return BUSY
 
     archive.answer = picked_meanwhile
-    site.work()
-    assert [row.status for row in site.rows("deliveries")] == ["cancelled"]
+    lab.work()
+    assert [row.status for row in lab.rows("deliveries")] == ["cancelled"]
 
 
-def test_a_pick_takes_over_the_issuer(site, unsent):
-    pick(site, unsent, IssuerOfPatientID="A")
-    pick(site, unsent, IssuerOfPatientID="B")
-    assert states(site)[0] == "withdrawn"
+def test_a_pick_takes_over_the_issuer(lab, unsent):
+    pick(lab, unsent, IssuerOfPatientID="A")
+    pick(lab, unsent, IssuerOfPatientID="B")
+    assert states(lab)[0] == "withdrawn"
 
 
-def test_a_pick_leaves_no_name_that_an_erasure_misses(site, unsent):
-    pick(site, unsent, AccessionNumber="ACC-RIGHT")
-    site.run("erase", "--accession", "ACC-RIGHT", "--yes")
-    assert site.rows("studies") == []
+def test_a_pick_leaves_no_name_that_an_erasure_misses(lab, unsent):
+    pick(lab, unsent, AccessionNumber="ACC-RIGHT")
+    lab.run("erase", "--accession", "ACC-RIGHT", "--yes")
+    assert lab.rows("studies") == []
 
 
-def test_picking_another_series_lists_the_old_report_for_removal(site, tmp_path):
+def test_picking_another_series_lists_the_old_report_for_removal(lab, tmp_path):
     first = Level(SLIDE, 2).save(tmp_path)
-    site.take(first)
-    site.settle()
-    site.work()
-    pick(site, first, SeriesInstanceUID="1.6")
-    assert {row.status for row in site.rows("deliveries")} == {"to_remove"}
+    lab.take(first)
+    lab.queue_complete()
+    lab.work()
+    pick(lab, first, SeriesInstanceUID="1.6")
+    assert {row.status for row in lab.rows("deliveries")} == {"to_remove"}
 
 
-def test_a_label_stays_with_the_version_on_which_it_was_given(site, unsent, tmp_path):
-    set_label(site.site.database, 1, "malignant", "reviewer")
-    pick(site, unsent, PixelData=pydicom.dcmread(still(tmp_path, 3)).PixelData)
-    site.work()
-    assert [field["result_id"] for field in shown(site)] == [1]
+def test_a_label_stays_with_the_version_on_which_it_was_given(lab, unsent, tmp_path):
+    set_label(lab.context.database, 1, "malignant", "reviewer")
+    pick(lab, unsent, PixelData=pydicom.dcmread(still(tmp_path, 3)).PixelData)
+    lab.work()
+    assert [field["result_id"] for field in shown(lab)] == [1]
     set_label(
-        site.site.database, next(row.id for row in site.rows("review_fields") if row.result_id == 2), "normal", "r"
+        lab.context.database, next(row.id for row in lab.rows("review_fields") if row.result_id == 2), "normal", "r"
     )
-    assert counted(site) == {"malignant": 1, "normal": 1}
+    assert counted(lab) == {"malignant": 1, "normal": 1}
 
 
-def test_erasure_does_not_hide_a_report_that_may_be_misfiled(site, unsent):
-    site.work()
-    site.take(changed(unsent, PatientID="P-RIGHT"))
+def test_erasure_does_not_hide_a_report_that_may_be_misfiled(lab, unsent):
+    lab.work()
+    lab.take(changed(unsent, PatientID="P-RIGHT"))
     with pytest.raises(HistogateError, match="Pick or discard slide 2 first"):
-        site.run("erase", "P-0", "--yes")
+        lab.run("erase", "P-0", "--yes")
 
 
 @pytest.mark.parametrize("is_purged", [False, True])
 @pytest.mark.parametrize("stage", ["queued", "running", "not analyzed"])
 def test_a_restore_beside_a_later_spool_sends_nothing_unreviewed(service, tmp_path, archive, stage, is_purged):
-    site, first = service(send_to=[archive.address]), still(tmp_path)
+    lab, first = service(send_to=[archive.address]), still(tmp_path)
     archive.answer = lambda _: BUSY
-    site.take(first)
+    lab.take(first)
     if stage != "not analyzed":
-        site.work()
-        site.change("deliveries", status=stage)
-    site.run("db", "backup", tmp_path / "backup")
-    pick(site, first, PatientID="P-RIGHT")
+        lab.work()
+        lab.change("deliveries", status=stage)
+    lab.run("db", "backup", tmp_path / "backup")
+    pick(lab, first, PatientID="P-RIGHT")
     if is_purged:
-        site.spooled()[0].unlink()
+        lab.spooled()[0].unlink()
     archive.answer = lambda _: 0
-    site.configure(database_url=f"sqlite:///{tmp_path}/new.db")
-    assert "waits for a reviewer" in site.run("db", "restore", tmp_path / "backup").stderr
-    assert (site.work()[0]["delivery"], archive.reports) == ("awaiting_release", [])
-    assert states(site)[1:] == ([] if is_purged else ["conflict"])
+    lab.configure(database_url=f"sqlite:///{tmp_path}/new.db")
+    assert "waits for a reviewer" in lab.run("db", "restore", tmp_path / "backup").stderr
+    assert (lab.work()[0]["delivery"], archive.reports) == ("awaiting_release", [])
+    assert states(lab)[1:] == ([] if is_purged else ["conflict"])
 
 
-def test_a_restore_beside_an_unchanged_spool_holds_nothing(site, unsent, tmp_path):
-    site.run("db", "backup", tmp_path / "backup")
-    site.configure(database_url=f"sqlite:///{tmp_path}/new.db")
-    site.run("db", "restore", tmp_path / "backup")
-    assert site.work()[0]["delivery"] == "delivered"
+def test_a_restore_beside_an_unchanged_spool_holds_nothing(lab, unsent, tmp_path):
+    lab.run("db", "backup", tmp_path / "backup")
+    lab.configure(database_url=f"sqlite:///{tmp_path}/new.db")
+    lab.run("db", "restore", tmp_path / "backup")
+    assert lab.work()[0]["delivery"] == "delivered"
 
 
 @pytest.mark.parametrize("is_allowed", [False, True])
-def test_a_report_follows_to_another_port_only_if_its_rule_allows(site, tmp_path, archive, is_allowed):
+def test_a_report_follows_to_another_port_only_if_its_rule_allows(lab, tmp_path, archive, is_allowed):
     gone = Archive().address
-    site.configure(send_to=[archive.address, gone], rules=[{"name": "all", "destinations": [gone]}])
-    site.take(still(tmp_path))
-    site.work()
-    site.configure(send_to=[archive.address], rules=[{"name": "all", "destinations": [archive.address] * is_allowed}])
-    rescue_orphans(site.site)
-    site.work()
+    lab.configure(send_to=[archive.address, gone], rules=[{"name": "all", "destinations": [gone]}])
+    lab.take(still(tmp_path))
+    lab.work()
+    lab.configure(send_to=[archive.address], rules=[{"name": "all", "destinations": [archive.address] * is_allowed}])
+    rescue_orphans(lab.context)
+    lab.work()
     assert len(archive.reports) == is_allowed
 
 
-def test_resend_to_a_destination_that_is_gone_is_not_called_done(site, unsent):
-    site.configure(send_to=[])
-    rescue_orphans(site.site)
-    assert site.run("resend", 1).exit_code == 1
+def test_resend_to_a_destination_that_is_gone_is_not_called_done(lab, unsent):
+    lab.configure(send_to=[])
+    rescue_orphans(lab.context)
+    assert lab.run("resend", 1).exit_code == 1
 
 
 @pytest.mark.parametrize(
@@ -220,10 +220,10 @@ def test_a_mistyped_destination_is_explained(settings, words):
         load_settings(**settings)
 
 
-def test_a_password_in_an_address_is_sent_as_utf_8(site, tmp_path):
+def test_a_password_in_an_address_is_sent_as_utf_8(lab, tmp_path):
     with Endpoint((200, "{}")) as endpoint:
-        site.configure(send_to=[endpoint.url.replace("://", "://lab:se€ret@")])
-        site.take(still(tmp_path))
-        site.work()
+        lab.configure(send_to=[endpoint.url.replace("://", "://lab:se€ret@")])
+        lab.take(still(tmp_path))
+        lab.work()
     headers, _ = endpoint.received[0]
     assert base64.b64decode(headers["Authorization"].split()[1]).decode() == "lab:se€ret"

@@ -26,8 +26,8 @@ from pipeline.errors import HistogateError
 from pipeline.slides.pixels import StillImage
 from pipeline.slides.protocol import PixelSize
 from tests.support.slides import Level
-from worker.analysis.task import Analyst
-from worker.delivery.task import Courier
+from worker.analysis.task import AnalysisTask
+from worker.delivery.task import DeliveryTask
 from worker.operating.actions import ActionError, act
 from worker.storage import tables
 from worker.storage.spool import dataset_sha256
@@ -58,9 +58,9 @@ def one_of(things, index):
 
 
 class Runs(RuleBasedStateMachine):
-    def __init__(self, new_site, archive, folder):
+    def __init__(self, new_lab, archive, folder):
         super().__init__()
-        self.new_site, self.archive, self.folder = new_site, archive, folder
+        self.new_lab, self.archive, self.folder = new_lab, archive, folder
         self.passes, self.pass_of_digest, self.backup = [], {}, None
         self.is_down, self.arrived, self.complaints = False, [], []
         archive.answer = self.on_arrival
@@ -68,12 +68,15 @@ class Runs(RuleBasedStateMachine):
     @initialize(needs_release=st.booleans())
     def start(self, needs_release):
         self.destination = {"name": "pacs", "address": self.archive.address, "needs_release": needs_release}
-        self.open_site()
+        self.open_context()
         self.send(PATIENTS[0], [1, 2])
 
-    def open_site(self):
-        self.site = self.new_site(destinations=[self.destination], retention_days=0, quiet_period_s=60)
-        self.analyst, self.courier = Analyst(self.site.site, "test"), Courier(self.site.site, "test")
+    def open_context(self):
+        self.lab = self.new_lab(destinations=[self.destination], retention_days=0, quiet_period_s=60)
+        self.analysis_task, self.delivery_task = (
+            AnalysisTask(self.lab.context, "test"),
+            DeliveryTask(self.lab.context, "test"),
+        )
         self.accepted, self.standing, self.erased, self.arrived = set(), {}, set(), []
 
     # What senders do.
@@ -86,7 +89,7 @@ class Runs(RuleBasedStateMachine):
                 stamp = {"SOPInstanceUID": one.uids[downsample], "AcquisitionDateTime": f"2026010109{one.shade}0"}
                 level = Level(image, downsample, "explicit", one.series_uid, subject, **stamp)
                 one.files[downsample] = level.save(self.folder)
-            self.site.take(one.files[downsample])
+            self.lab.take(one.files[downsample])
             digest = dataset_sha256(one.files[downsample])
             self.pass_of_digest[digest] = one
             self.accepted.add(digest)
@@ -123,27 +126,27 @@ class Runs(RuleBasedStateMachine):
     # What the service does.
 
     @rule(is_quiet=st.booleans())
-    def settle(self, is_quiet):
-        self.site.settle(61 if is_quiet else 2)
+    def queue_complete(self, is_quiet):
+        self.lab.queue_complete(61 if is_quiet else 2)
 
     @rule()
     def analyze(self):
-        self.settle(is_quiet=False)
-        self.run_queued("jobs", self.analyst)
+        self.queue_complete(is_quiet=False)
+        self.run_queued("jobs", self.analysis_task)
 
     @rule(newest_first=st.booleans())
     def deliver(self, newest_first):
-        self.run_queued("deliveries", self.courier, newest_first)
+        self.run_queued("deliveries", self.delivery_task, newest_first)
 
     @rule()
     def work(self):
-        self.settle(is_quiet=True)
-        self.run_queued("jobs", self.analyst)
-        self.run_queued("deliveries", self.courier)
+        self.queue_complete(is_quiet=True)
+        self.run_queued("jobs", self.analysis_task)
+        self.run_queued("deliveries", self.delivery_task)
 
     def run_queued(self, table, worker, newest_first=False):
-        self.site.change(table, due_at=tables.now())
-        for row in sorted(self.site.rows(table), key=lambda row: row.id, reverse=newest_first):
+        self.lab.change(table, due_at=tables.now())
+        for row in sorted(self.lab.rows(table), key=lambda row: row.id, reverse=newest_first):
             if row.status == "queued":
                 worker.run(row.id)
 
@@ -153,13 +156,13 @@ class Runs(RuleBasedStateMachine):
 
     @rule()
     def purge(self):
-        purge(self.site.site)
+        purge(self.lab.context)
 
     # What operators do.
 
     @rule(name=st.sampled_from(["cancel", "reanalyze", "release", "retry", "removed"]), index=ANY)
     def act(self, name, index):
-        if scans := self.site.rows("slides"):
+        if scans := self.lab.rows("slides"):
             self.act_twice(name, one_of(scans, index))
 
     @rule(index=ANY, is_cancelled=st.booleans())
@@ -180,41 +183,41 @@ class Runs(RuleBasedStateMachine):
         self.forget(lambda one: one.series_uid == held.source)
 
     def conflicts(self):
-        return [scan for scan in self.site.rows("slides") if scan.state == "conflict"]
+        return [scan for scan in self.lab.rows("slides") if scan.state == "conflict"]
 
     def act_twice(self, name, scan):
         with suppress(ActionError):
-            act(self.site.site, name, scan.id, "test", scan.version)
+            act(self.lab.context, name, scan.id, "test", scan.version)
         once = self.stored()
         with suppress(ActionError):
-            act(self.site.site, name, scan.id, "test", scan.version)
+            act(self.lab.context, name, scan.id, "test", scan.version)
         assert self.stored() == once
 
     def stored(self):
-        return [self.site.rows(table) for table in ("slides", "instances", "jobs", "deliveries", "events")]
+        return [self.lab.rows(table) for table in ("slides", "instances", "jobs", "deliveries", "events")]
 
     @rule(patient=st.sampled_from(PATIENTS))
     def erase(self, patient):
-        plan = erasure.plan(self.site.site, erasure.Wanted(patient))
+        plan = erasure.plan(self.lab.context, erasure.Wanted(patient))
         try:
             plan.check()
         except HistogateError:
             assert plan.obstacle
-            assert self.conflicts() or "to_remove" in {row.status for row in self.site.rows("deliveries")}
+            assert self.conflicts() or "to_remove" in {row.status for row in self.lab.rows("deliveries")}
             return
-        erasure.erase(self.site.site, plan, "test")
+        erasure.erase(self.lab.context, plan, "test")
         self.erased.add(patient)
         self.forget(lambda one: one.patient == patient)
 
     def forget(self, may_be_deleted):
-        kept = {row.sha256 for row in self.site.rows("instances")}
+        kept = {row.sha256 for row in self.lab.rows("instances")}
         self.accepted -= {digest for digest in self.accepted - kept if may_be_deleted(self.pass_of_digest[digest])}
 
     @rule()
     def back_up(self):
         folder = self.folder / pydicom.uid.generate_uid()
-        back_up(self.site.site, folder)
-        self.backup = folder, self.site.records(), [each.copy() for each in self.knowledge()]
+        back_up(self.lab.context, folder)
+        self.backup = folder, self.lab.records(), [each.copy() for each in self.knowledge()]
 
     def knowledge(self):
         return self.accepted, self.standing, self.erased, self.arrived
@@ -223,11 +226,11 @@ class Runs(RuleBasedStateMachine):
     @rule()
     def restore(self):
         (folder, records, knowledge), self.backup = self.backup, None
-        self.site.close()
-        self.open_site()
-        restore(folder, self.site.site)
+        self.lab.close()
+        self.open_context()
+        restore(folder, self.lab.context)
         self.accepted, self.standing, self.erased, self.arrived = knowledge
-        assert self.site.records() == records
+        assert self.lab.records() == records
 
     # The rules.
 
@@ -235,8 +238,8 @@ class Runs(RuleBasedStateMachine):
         """This runs in the archive's thread, so a broken rule is noted for the next check."""
         if self.is_down:
             return BUSY
-        (delivery,) = (row for row in self.site.rows("deliveries") if row.status == "running")
-        record = next((one for one in self.site.records() if one["result_id"] == delivery.result_id), None)
+        (delivery,) = (row for row in self.lab.rows("deliveries") if row.status == "running")
+        record = next((one for one in self.lab.records() if one["result_id"] == delivery.result_id), None)
         if record is None or record["patient_id"] != report.PatientID:
             self.complaints.append("A report left that is stale, or another patient's.")
         elif record["source"] in {held.source for held in self.conflicts()}:
@@ -247,7 +250,7 @@ class Runs(RuleBasedStateMachine):
     @invariant()
     def rules_hold(self):
         scans, instances, jobs, deliveries, events = self.stored()
-        records = {record["id"]: record for record in self.site.records()}
+        records = {record["id"]: record for record in self.lab.records()}
         assert self.complaints == []
         self.no_image_is_lost(scans, instances)
         self.results_stand(records, jobs)
@@ -257,7 +260,7 @@ class Runs(RuleBasedStateMachine):
 
     def no_image_is_lost(self, scans, instances):
         assert self.accepted == {row.sha256 for row in instances}
-        assert {row.file_name for row in instances} - {None} == {path.name for path in self.site.spooled()}
+        assert {row.file_name for row in instances} - {None} == {path.name for path in self.lab.spooled()}
         has_ended = {scan.id for scan in scans if scan.result_id or scan.state == "skipped"}
         unsorted = {scan.source for scan in scans if scan.unsettled}
         assert all(row.file_name or row.slide_id in has_ended or row.series_uid in unsorted for row in instances)
@@ -289,11 +292,11 @@ class Runs(RuleBasedStateMachine):
             assert delivery.status != "delivered" or delivery.id in scan_of_arrived
             if delivery.id in scan_of_arrived and records[scan_of_arrived[delivery.id]]["state"] == "withdrawn":
                 assert delivery.status == "to_remove" or delivery.reason == "Removed."
-        assert not self.erased & {row.patient_id for row in self.site.rows("studies")}
+        assert not self.erased & {row.patient_id for row in self.lab.rows("studies")}
 
     def shade_read(self, record):
         stored = select(tables.artifacts.c.content).filter_by(result_id=record["result_id"], name="overview.png")
-        with self.site.site.database.read() as connection:
+        with self.lab.context.database.read() as connection:
             return int(np.median(Image.open(io.BytesIO(connection.scalar(stored)))))
 
     def finish(self):
@@ -301,17 +304,17 @@ class Runs(RuleBasedStateMachine):
         self.is_down = False
         while self.conflicts():
             self.decide("discard", 0)
-        self.settle(is_quiet=True)
-        for scan in self.site.rows("slides"):
+        self.queue_complete(is_quiet=True)
+        for scan in self.lab.rows("slides"):
             with suppress(ActionError):
-                act(self.site.site, "retry", scan.id, "test")
+                act(self.lab.context, "retry", scan.id, "test")
         self.work()
         self.rules_hold()
-        records = list(filter(self.is_in_use, self.site.records()))
-        assert not any(scan.unsettled or scan.state in tables.UNDER_WAY for scan in self.site.rows("slides"))
+        records = list(filter(self.is_in_use, self.lab.records()))
+        assert not any(scan.unsettled or scan.state in tables.UNDER_WAY for scan in self.lab.rows("slides"))
         assert {record["delivery"] for record in records} <= {"delivered", "awaiting_release", None}
         for record in (record for record in records if record["state"] == "analyzed"):
-            own = [row for row in self.site.rows("instances") if row.slide_id == record["id"] and not row.skip_reason]
+            own = [row for row in self.lab.rows("instances") if row.slide_id == record["id"] and not row.skip_reason]
             shades = {(row.width_px, self.pass_of_digest[row.sha256].shade) for row in own}
             assert len(shades) == len(dict(shades)), "one scan holds two passes of one level"
             assert self.shade_read(record) in dict(shades).values()
@@ -321,13 +324,13 @@ class Runs(RuleBasedStateMachine):
         self.finish()
 
     def teardown(self):
-        self.site.close()
+        self.lab.close()
 
 
 def test_the_rules_hold_whatever_happens(service, database, archive, tmp_path, request):
     folders = count()
 
-    def new_site(**chosen):
+    def new_lab(**chosen):
         url = request.getfixturevalue("postgres_server").new_database() if database else None
         return service(database_url=url, **chosen)
 
@@ -340,4 +343,4 @@ def test_the_rules_hold_whatever_happens(service, database, archive, tmp_path, r
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    run_machine(lambda: Runs(new_site, archive, tmp_path / f"run-{next(folders)}"), settings=chosen)
+    run_machine(lambda: Runs(new_lab, archive, tmp_path / f"run-{next(folders)}"), settings=chosen)

@@ -15,7 +15,7 @@ from pipeline.synthetic.drawing import synthetic_slide
 from tests.support.servers import Archive, Endpoint
 from tests.support.slides import Level, save, still
 from worker.auth.tokens import Role, User, issue_token
-from worker.delivery.task import Courier
+from worker.delivery.task import DeliveryTask
 from worker.processes.sweep import Sweep
 from worker.upkeep.retention import purge
 from worker.web.server import create_app
@@ -25,18 +25,18 @@ SLIDE = synthetic_slide(1, lesion=True, width_px=1300, height_px=900)
 
 
 @pytest.fixture
-def site(service, database, archive):
+def lab(service, database, archive):
     return service(**database, send_to=[archive.address], retention_days=0)
 
 
-def console(site):
-    token = issue_token(site.site.database, User(uuid.uuid4().hex, Role.OPERATOR), "test")
-    return TestClient(create_app(site.site), "http://127.0.0.1", headers={"Authorization": f"Bearer {token}"})
+def console(lab):
+    token = issue_token(lab.context.database, User(uuid.uuid4().hex, Role.OPERATOR), "test")
+    return TestClient(create_app(lab.context), "http://127.0.0.1", headers={"Authorization": f"Bearer {token}"})
 
 
-def buttons(site, page, action):
+def buttons(lab, page, action):
     """Where the page's buttons for this action post to."""
-    return [unescape(url) for url in re.findall(rf'action="(/slides/\d+/{action}[^"]*)"', console(site).get(page).text)]
+    return [unescape(url) for url in re.findall(rf'action="(/slides/\d+/{action}[^"]*)"', console(lab).get(page).text)]
 
 
 def changed(path, **attributes):
@@ -51,26 +51,26 @@ def recipients(archive):
 
 @pytest.mark.parametrize(("decision", "recipient"), [("pick", "P-RIGHT"), ("discard", "P-0")])
 @pytest.mark.parametrize("is_analyzed", [False, True])
-def test_nothing_leaves_while_a_conflict_is_open(site, tmp_path, archive, is_analyzed, decision, recipient):
+def test_nothing_leaves_while_a_conflict_is_open(lab, tmp_path, archive, is_analyzed, decision, recipient):
     first = still(tmp_path)
-    site.take(first)
+    lab.take(first)
     if is_analyzed:
         archive.answer = lambda _: BUSY
-        site.work()
+        lab.work()
         archive.answer = lambda _: 0
-    site.take(changed(first, PatientID="P-RIGHT"))
-    contested = site.work()[0]
+    lab.take(changed(first, PatientID="P-RIGHT"))
+    contested = lab.work()[0]
     assert recipients(archive) == []
     assert "another version of the slide is held" in contested["delivery_reason"]
-    site.run(decision, 2)
-    site.settle()
-    site.work()
+    lab.run(decision, 2)
+    lab.queue_complete()
+    lab.work()
     assert recipients(archive) == [recipient]
 
 
-def test_one_id_from_another_issuer_is_a_conflict(site, tmp_path):
-    site.take(*(Level(SLIDE, n, IssuerOfPatientID=f"CLINIC-{n}").save(tmp_path) for n in (2, 8)))
-    assert [record["reason"][:4] for record in site.records()[1:]] == ["Held"]
+def test_one_id_from_another_issuer_is_a_conflict(lab, tmp_path):
+    lab.take(*(Level(SLIDE, n, IssuerOfPatientID=f"CLINIC-{n}").save(tmp_path) for n in (2, 8)))
+    assert [record["reason"][:4] for record in lab.records()[1:]] == ["Held"]
 
 
 @pytest.mark.parametrize(
@@ -78,166 +78,166 @@ def test_one_id_from_another_issuer_is_a_conflict(site, tmp_path):
     [{"PatientName": "SYNTHETIC^0"}, {"PatientName": "Synthetic^0^^^"}, {"IssuerOfPatientID": "PACS"}],
     ids=["case", "carets", "issuer added"],
 )
-def test_picking_another_spelling_of_the_patient_removes_nothing(site, tmp_path, spelling):
+def test_picking_another_spelling_of_the_patient_removes_nothing(lab, tmp_path, spelling):
     first = still(tmp_path)
-    site.take(first)
-    site.work()
-    site.take(changed(first, **spelling))
-    site.run("pick", 2)
-    assert [row.status for row in site.rows("deliveries")] == ["delivered"]
+    lab.take(first)
+    lab.work()
+    lab.take(changed(first, **spelling))
+    lab.run("pick", 2)
+    assert [row.status for row in lab.rows("deliveries")] == ["delivered"]
 
 
-def test_picking_another_issuer_lists_the_report_for_removal(site, tmp_path):
+def test_picking_another_issuer_lists_the_report_for_removal(lab, tmp_path):
     first = still(tmp_path, IssuerOfPatientID="CLINIC-1")
-    site.take(first)
-    site.work()
-    site.take(changed(first, IssuerOfPatientID="CLINIC-2"))
-    site.run("pick", 2)
-    assert [row.status for row in site.rows("deliveries")] == ["to_remove"]
+    lab.take(first)
+    lab.work()
+    lab.take(changed(first, IssuerOfPatientID="CLINIC-2"))
+    lab.run("pick", 2)
+    assert [row.status for row in lab.rows("deliveries")] == ["to_remove"]
 
 
-def test_erasing_a_held_correction_does_not_send_the_contested_report(site, tmp_path, archive):
+def test_erasing_a_held_correction_does_not_send_the_contested_report(lab, tmp_path, archive):
     first = still(tmp_path)
-    site.take(first, changed(first, PatientID="P-RIGHT"))
-    site.work()
-    site.run("erase", "P-RIGHT", "--yes")
-    assert (site.work()[0]["delivery"], recipients(archive)) == ("awaiting_release", [])
+    lab.take(first, changed(first, PatientID="P-RIGHT"))
+    lab.work()
+    lab.run("erase", "P-RIGHT", "--yes")
+    assert (lab.work()[0]["delivery"], recipients(archive)) == ("awaiting_release", [])
 
 
-def test_a_report_and_a_notice_that_were_superseded_during_an_outage_never_leave(site, tmp_path, archive):
+def test_a_report_and_a_notice_that_were_superseded_during_an_outage_never_leave(lab, tmp_path, archive):
     with Endpoint((503, ""), (200, "")) as endpoint:
-        site.configure(webhook={"url": endpoint.url, "secret": "s" * 32})
+        lab.configure(webhook={"url": endpoint.url, "secret": "s" * 32})
         archive.answer = lambda _: BUSY
-        site.take(still(tmp_path))
-        site.work()
+        lab.take(still(tmp_path))
+        lab.work()
         archive.answer = lambda _: 0
-        site.run("reanalyze", 1)
-        site.work()
+        lab.run("reanalyze", 1)
+        lab.work()
     assert len(archive.reports) == 1
     assert [json.loads(body)["result_id"] for _, body in endpoint.received[1:]] == [2]
 
 
-def test_a_report_on_its_way_is_not_overtaken_and_not_tried_again(site, tmp_path, archive):
+def test_a_report_on_its_way_is_not_overtaken_and_not_tried_again(lab, tmp_path, archive):
     def superseded_meanwhile(_):
         archive.answer = lambda _: 0
-        site.run("reanalyze", 1)
-        site.work()
+        lab.run("reanalyze", 1)
+        lab.work()
         overtakers.extend(archive.reports)
         return BUSY
 
     archive.answer, overtakers = superseded_meanwhile, []
-    site.take(still(tmp_path))
-    site.work()
-    site.work()
+    lab.take(still(tmp_path))
+    lab.work()
+    lab.work()
     assert overtakers == []
-    assert [row.status for row in site.rows("deliveries")] == ["cancelled", "delivered"]
+    assert [row.status for row in lab.rows("deliveries")] == ["cancelled", "delivered"]
 
 
-def test_the_report_of_a_rescan_waits_for_that_of_the_first_scan(site, tmp_path, archive):
+def test_the_report_of_a_rescan_waits_for_that_of_the_first_scan(lab, tmp_path, archive):
     archive.answer = lambda _: BUSY
     for frame in ("1.8", "1.9"):
-        site.take(Level(SLIDE, 2, FrameOfReferenceUID=frame).save(tmp_path))
-        site.settle()
-        site.work()
+        lab.take(Level(SLIDE, 2, FrameOfReferenceUID=frame).save(tmp_path))
+        lab.queue_complete()
+        lab.work()
     archive.answer = lambda _: 0
-    site.change("deliveries", due_at=site.rows("deliveries")[0].created_at)
-    Courier(site.site, "test").run(site.rows("deliveries")[-1].id)
+    lab.change("deliveries", due_at=lab.rows("deliveries")[0].created_at)
+    DeliveryTask(lab.context, "test").run(lab.rows("deliveries")[-1].id)
     assert archive.stored == []
-    assert [record["delivery"] for record in site.work()] == ["delivered"] * 2
+    assert [record["delivery"] for record in lab.work()] == ["delivered"] * 2
 
 
-def test_a_report_cites_the_one_in_the_archive_past_one_that_never_left(site, tmp_path, archive):
-    site.take(still(tmp_path))
+def test_a_report_cites_the_one_in_the_archive_past_one_that_never_left(lab, tmp_path, archive):
+    lab.take(still(tmp_path))
     for status in (0, BUSY, 0):
         archive.answer = lambda _, status=status: status
-        site.work()
-        site.run("reanalyze", 1)
+        lab.work()
+        lab.run("reanalyze", 1)
     first, last = archive.reports
     assert first.SOPInstanceUID in [e.value for e in last.iterall() if e.keyword == "ReferencedSOPInstanceUID"]
 
 
-def test_an_archive_that_takes_only_some_verdicts_hears_when_its_report_is_superseded(site, tmp_path, archive):
-    site.configure(send_to=[], destinations=[{"name": "pacs", "address": archive.address, "verdicts": ["malignant"]}])
+def test_an_archive_that_takes_only_some_verdicts_hears_when_its_report_is_superseded(lab, tmp_path, archive):
+    lab.configure(send_to=[], destinations=[{"name": "pacs", "address": archive.address, "verdicts": ["malignant"]}])
     first = still(tmp_path, lesion=True)
-    site.take(first)
-    site.work()
-    site.take(changed(first, PixelData=pydicom.dcmread(still(tmp_path)).PixelData))
-    site.run("pick", 2)
-    site.settle()
-    assert (site.work()[0]["verdict"], len(archive.reports)) == ("benign", 2)
+    lab.take(first)
+    lab.work()
+    lab.take(changed(first, PixelData=pydicom.dcmread(still(tmp_path)).PixelData))
+    lab.run("pick", 2)
+    lab.queue_complete()
+    assert (lab.work()[0]["verdict"], len(archive.reports)) == ("benign", 2)
 
 
-def test_a_result_stands_during_a_reanalysis_and_after_its_cancellation(site, tmp_path):
-    site.take(still(tmp_path, lesion=True))
-    (before,) = site.work()
-    site.run("reanalyze", 1)
-    assert [(record["status"], record["verdict"]) for record in site.records()] == [("queued", "malignant")]
-    site.run("cancel", 1)
-    assert site.records()[0] | {"version": 0} == before | {"version": 0}
+def test_a_result_stands_during_a_reanalysis_and_after_its_cancellation(lab, tmp_path):
+    lab.take(still(tmp_path, lesion=True))
+    (before,) = lab.work()
+    lab.run("reanalyze", 1)
+    assert [(record["status"], record["verdict"]) for record in lab.records()] == [("queued", "malignant")]
+    lab.run("cancel", 1)
+    assert lab.records()[0] | {"version": 0} == before | {"version": 0}
 
 
-def test_a_result_stands_when_a_reanalysis_fails(site, tmp_path):
-    site.take(still(tmp_path, lesion=True))
-    site.work()
-    site.run("reanalyze", 1)
-    site.spooled()[0].unlink()
-    (record,) = site.work()
+def test_a_result_stands_when_a_reanalysis_fails(lab, tmp_path):
+    lab.take(still(tmp_path, lesion=True))
+    lab.work()
+    lab.run("reanalyze", 1)
+    lab.spooled()[0].unlink()
+    (record,) = lab.work()
     assert (record["status"], record["verdict"], record["delivery"]) == ("analyzed", "malignant", "delivered")
-    assert "the earlier one stands" in console(site).get("/queue").text
+    assert "the earlier one stands" in console(lab).get("/queue").text
 
 
-def test_a_late_label_does_not_pass_for_the_purged_pixels(site, tmp_path):
-    site.take(Level(SLIDE, 2).save(tmp_path))
-    site.settle()
-    site.work()
-    purge(site.site)
-    site.take(Level(SLIDE, 8, ImageType=["ORIGINAL", "PRIMARY", "LABEL", "NONE"]).save(tmp_path))
-    site.settle()
-    assert site.run("reanalyze", 1).exit_code == 1
-    assert site.work()[0]["status"] == "analyzed"
+def test_a_late_label_does_not_pass_for_the_purged_pixels(lab, tmp_path):
+    lab.take(Level(SLIDE, 2).save(tmp_path))
+    lab.queue_complete()
+    lab.work()
+    purge(lab.context)
+    lab.take(Level(SLIDE, 8, ImageType=["ORIGINAL", "PRIMARY", "LABEL", "NONE"]).save(tmp_path))
+    lab.queue_complete()
+    assert lab.run("reanalyze", 1).exit_code == 1
+    assert lab.work()[0]["status"] == "analyzed"
 
 
-def test_release_on_a_page_from_before_a_reanalysis_releases_nothing(site, tmp_path, archive):
-    site.configure(send_to=[], destinations=[{"name": "pacs", "address": archive.address, "needs_release": True}])
-    site.take(still(tmp_path))
-    site.work()
-    (stale,) = buttons(site, "/slides/1", "release")
-    site.run("reanalyze", 1)
-    site.work()
-    assert console(site).post(stale).status_code == 409
-    assert site.work()[0]["delivery"] == "awaiting_release"
-    console(site).post(*buttons(site, "/slides/1", "release")).raise_for_status()
-    assert site.work()[0]["delivery"] == "delivered"
+def test_release_on_a_page_from_before_a_reanalysis_releases_nothing(lab, tmp_path, archive):
+    lab.configure(send_to=[], destinations=[{"name": "pacs", "address": archive.address, "needs_release": True}])
+    lab.take(still(tmp_path))
+    lab.work()
+    (stale,) = buttons(lab, "/slides/1", "release")
+    lab.run("reanalyze", 1)
+    lab.work()
+    assert console(lab).post(stale).status_code == 409
+    assert lab.work()[0]["delivery"] == "awaiting_release"
+    console(lab).post(*buttons(lab, "/slides/1", "release")).raise_for_status()
+    assert lab.work()[0]["delivery"] == "delivered"
 
 
 @pytest.mark.parametrize(("action", "result_count"), [("reanalyze", 2), ("resend", 1)])
-def test_pressing_a_button_twice_has_its_effect_once(site, tmp_path, archive, action, result_count):
-    site.take(still(tmp_path))
-    site.work()
-    (url,) = buttons(site, "/slides/1", action)
+def test_pressing_a_button_twice_has_its_effect_once(lab, tmp_path, archive, action, result_count):
+    lab.take(still(tmp_path))
+    lab.work()
+    (url,) = buttons(lab, "/slides/1", action)
     for _ in range(2):
-        console(site).post(url).raise_for_status()
-        site.work()
-    assert (len(site.rows("results")), len(archive.attempts)) == (result_count, 2)
+        console(lab).post(url).raise_for_status()
+        lab.work()
+    assert (len(lab.rows("results")), len(archive.attempts)) == (result_count, 2)
 
 
-def test_a_command_may_name_the_version(site, tmp_path):
-    site.take(still(tmp_path))
-    (record,) = site.work()
-    assert site.run("reanalyze", 1, "--if-version", record["version"] - 1).exit_code == 1
-    assert site.run("reanalyze", 1, "--if-version", record["version"]).exit_code == 0
+def test_a_command_may_name_the_version(lab, tmp_path):
+    lab.take(still(tmp_path))
+    (record,) = lab.work()
+    assert lab.run("reanalyze", 1, "--if-version", record["version"] - 1).exit_code == 1
+    assert lab.run("reanalyze", 1, "--if-version", record["version"]).exit_code == 0
 
 
 @pytest.fixture
-def misfiled(site, tmp_path, archive):
+def misfiled(lab, tmp_path, archive):
     """Slide 1 has reached two archives under the wrong patient."""
-    site.configure(destinations=[{"name": "second", "address": archive.address}])
+    lab.configure(destinations=[{"name": "second", "address": archive.address}])
     first = still(tmp_path)
-    site.take(first)
-    site.work()
-    site.take(changed(first, PatientID="P-RIGHT"))
-    site.run("pick", 2)
-    return site
+    lab.take(first)
+    lab.work()
+    lab.take(changed(first, PatientID="P-RIGHT"))
+    lab.run("pick", 2)
+    return lab
 
 
 def test_each_removal_is_confirmed_by_itself(misfiled):
@@ -258,35 +258,35 @@ def test_removals_are_listed_with_their_uids_however_much_else_is(misfiled, arch
     assert [console(misfiled).get(page).text.count(uid) for page in ("/queue", "/slides/1")] == [2, 2]
 
 
-def test_a_slide_says_that_its_model_is_gone_and_goes_on_when_it_is_back(site, tmp_path, model_dir):
-    site.configure(model=str(tmp_path / "model"))
-    site.take(Level(SLIDE, 2).save(tmp_path))
-    assert "model" in (site.settle()[0]["reason"] or "")
-    assert site.settle(silence_s=1000)[0]["status"] == "failed"
+def test_a_slide_says_that_its_model_is_gone_and_goes_on_when_it_is_back(lab, tmp_path, model_dir):
+    lab.configure(model=str(tmp_path / "model"))
+    lab.take(Level(SLIDE, 2).save(tmp_path))
+    assert "model" in (lab.queue_complete()[0]["reason"] or "")
+    assert lab.queue_complete(silence_s=1000)[0]["status"] == "failed"
     shutil.copytree(model_dir, tmp_path / "model")
-    site.settle()
-    assert site.work()[0]["status"] == "analyzed"
+    lab.queue_complete()
+    assert lab.work()[0]["status"] == "analyzed"
 
 
-@pytest.mark.parametrize("mend", [lambda site: Sweep(site.site).run(), lambda site: site.run("retry", 1)])
-def test_waiting_reports_follow_a_corrected_port(site, tmp_path, archive, mend):
-    site.configure(send_to=[Archive().address])
-    site.take(still(tmp_path))
-    site.work()
-    site.configure(send_to=[archive.address])
-    mend(site)
-    assert (site.work()[0]["delivery"], recipients(archive)) == ("delivered", ["P-0"])
+@pytest.mark.parametrize("mend", [lambda lab: Sweep(lab.context).run(), lambda lab: lab.run("retry", 1)])
+def test_waiting_reports_follow_a_corrected_port(lab, tmp_path, archive, mend):
+    lab.configure(send_to=[Archive().address])
+    lab.take(still(tmp_path))
+    lab.work()
+    lab.configure(send_to=[archive.address])
+    mend(lab)
+    assert (lab.work()[0]["delivery"], recipients(archive)) == ("delivered", ["P-0"])
 
 
 @pytest.fixture
-def orphaned(site, tmp_path, archive):
+def orphaned(lab, tmp_path, archive):
     archive.answer = lambda _: BUSY
-    site.take(still(tmp_path))
-    site.work()
+    lab.take(still(tmp_path))
+    lab.work()
     archive.answer = lambda _: 0
-    site.configure(send_to=[])
-    Sweep(site.site).run()
-    return site
+    lab.configure(send_to=[])
+    Sweep(lab.context).run()
+    return lab
 
 
 def test_a_report_whose_destination_is_gone_says_so_and_is_not_called_done(orphaned):
@@ -304,37 +304,37 @@ def test_retry_hands_such_a_report_to_the_new_destination(orphaned, archive):
 
 def test_such_a_report_leaves_when_its_destination_is_back(orphaned, archive):
     orphaned.configure(send_to=[archive.address])
-    Sweep(orphaned.site).run()
+    Sweep(orphaned.context).run()
     assert orphaned.work()[0]["delivery"] == "delivered"
 
 
 @pytest.mark.parametrize("flaw", ["a corrupt tile", "no pixel size"])
-def test_a_slide_that_is_never_purged_is_listed_with_its_disk_use(site, tmp_path, flaw):
+def test_a_slide_that_is_never_purged_is_listed_with_its_disk_use(lab, tmp_path, flaw):
     level = Level(SLIDE, 2, **{"SharedFunctionalGroupsSequence": []} if flaw == "no pixel size" else {})
     if flaw == "a corrupt tile":
         level.frames[1] = b"no picture"
-    site.take(level.save(tmp_path))
-    site.settle(silence_s=1000)
-    site.work()
-    site.take(Level(SLIDE, 8, ImageType=["ORIGINAL", "PRIMARY", "LABEL", "NONE"]).save(tmp_path))
-    site.settle(silence_s=1000)
-    purge(site.site)
-    size_mb = sum(path.stat().st_size for path in site.spooled()) / 1e6
-    (listed,) = json.loads(site.run("status", "--json").stdout).get("needs_attention", [])
+    lab.take(level.save(tmp_path))
+    lab.queue_complete(silence_s=1000)
+    lab.work()
+    lab.take(Level(SLIDE, 8, ImageType=["ORIGINAL", "PRIMARY", "LABEL", "NONE"]).save(tmp_path))
+    lab.queue_complete(silence_s=1000)
+    purge(lab.context)
+    size_mb = sum(path.stat().st_size for path in lab.spooled()) / 1e6
+    (listed,) = json.loads(lab.run("status", "--json").stdout).get("needs_attention", [])
     assert listed["disk_mb"] == pytest.approx(size_mb, abs=0.01)
-    console(site).post(*buttons(site, "/queue", "discard")).raise_for_status()
-    assert (site.spooled(), site.records()[0]["status"]) == ([], "analyzed")
+    console(lab).post(*buttons(lab, "/queue", "discard")).raise_for_status()
+    assert (lab.spooled(), lab.records()[0]["status"]) == ([], "analyzed")
 
 
-def test_a_slide_with_every_tile_corrupt_has_failed(site, tmp_path):
+def test_a_slide_with_every_tile_corrupt_has_failed(lab, tmp_path):
     level = Level(SLIDE, 2)
     level.frames = [b"no picture"] * len(level.frames)
-    site.take(level.save(tmp_path))
-    site.settle()
-    assert [(record["status"], "corrupt" in record["reason"]) for record in site.work()] == [("failed", True)]
+    lab.take(level.save(tmp_path))
+    lab.queue_complete()
+    assert [(record["status"], "corrupt" in record["reason"]) for record in lab.work()] == [("failed", True)]
 
 
-def test_the_slide_page_names_the_watched_file(site, tmp_path):
-    site.take(still(tmp_path))
-    site.change("slides", file_path="monday/<b>.svs")
-    assert "monday/&lt;b&gt;.svs" in console(site).get("/slides/1").text
+def test_the_slide_page_names_the_watched_file(lab, tmp_path):
+    lab.take(still(tmp_path))
+    lab.change("slides", file_path="monday/<b>.svs")
+    assert "monday/&lt;b&gt;.svs" in console(lab).get("/slides/1").text

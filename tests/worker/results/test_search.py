@@ -9,7 +9,7 @@ from sqlalchemy import insert
 from worker.results import search
 from worker.results.filters import Filters
 from worker.storage.states import Status
-from worker.storage.tables import SUSPICION_OF_VERDICT, now, slides, studies
+from worker.storage.tables import SUSPICION_OF_VERDICT, now, scans, studies
 
 TODAY = now().astimezone().date()
 CHOICES = {
@@ -39,7 +39,7 @@ def fill(connection, chance):
         found |= {"result_id": slide_id, "suspicion": SUSPICION_OF_VERDICT[found["verdict"]] + (found["score"] or 0)}
         outcome = found if status == Status.ANALYZED else {"suspicion": -1 if status == Status.SKIPPED else 2}
         state = {"status": status, "state": status, "received_at": received_at}
-        connection.execute(insert(slides), plain | varied | state | outcome)
+        connection.execute(insert(scans), plain | varied | state | outcome)
 
 
 def matches(slide, name, wanted):
@@ -57,11 +57,11 @@ def matches(slide, name, wanted):
 @pytest.mark.parametrize("few_slides", [0, 5000], ids=["walking", "sorting"])
 def test_every_plan_finds_the_same_slides(service, database, monkeypatch, few_slides):
     monkeypatch.setattr(search, "FEW_SLIDES", few_slides)
-    site, chance = service(**database), random.Random(0)
-    with site.site.database.write() as connection:
+    lab, chance = service(**database), random.Random(0)
+    with lab.context.database.write() as connection:
         fill(connection, chance)
-    everything, found_count = site.rows("slides"), 0
-    with site.site.database.read() as connection:
+    everything, found_count = lab.rows("slides"), 0
+    with lab.context.database.read() as connection:
         for _ in range(150):
             given = {name: chance.choice(CHOICES[name]) for name in chance.sample(list(CHOICES), chance.randrange(4))}
             order = chance.choice(["suspicion", "newest", "oldest"])

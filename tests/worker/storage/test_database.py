@@ -9,42 +9,42 @@ from sqlalchemy.exc import IntegrityError
 from pipeline.errors import HistogateError
 from tests.support.slides import still
 from worker.config.settings import load_settings
-from worker.context import Site
+from worker.context import Context
 from worker.results.queries import RECORD_FIELDS
 from worker.storage.database import DatabaseError
 from worker.storage.tables import REVISION, metadata
 
 
 def test_the_migrations_produce_the_declared_schema(service, database):
-    site = service(**database).site
-    with site.database.read() as connection:
+    lab = service(**database).context
+    with lab.database.read() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
         assert tuple(connection.execute(text("SELECT * FROM current_results")).keys()) == RECORD_FIELDS
-    assert site.database.revision() == REVISION
+    assert lab.database.revision() == REVISION
 
 
 def test_a_newer_database_is_refused(service, database):
-    site = service(**database)
-    with site.site.database.write() as connection:
+    lab = service(**database)
+    with lab.context.database.write() as connection:
         connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))
-    for start in (lambda: Site.create(site.settings), site.site.database.upgrade):
+    for start in (lambda: Context.create(lab.settings), lab.context.database.upgrade):
         with pytest.raises(DatabaseError, match="Upgrade Histogate"):
             start()
 
 
 def test_the_database_itself_forbids_an_anomalous_benign_result(service, database, tmp_path):
-    site = service(**database)
-    site.take(still(tmp_path))
-    site.work()
+    lab = service(**database)
+    lab.take(still(tmp_path))
+    lab.work()
     with pytest.raises(IntegrityError):
-        site.change("results", anomalous=True)
+        lab.change("results", anomalous=True)
 
 
 def test_everything_stored_is_private(service, tmp_path):
-    site = service()
-    site.take(still(tmp_path))
-    site.work()
-    paths = [site.settings.data_dir, *site.settings.data_dir.rglob("*")]
+    lab = service()
+    lab.take(still(tmp_path))
+    lab.work()
+    paths = [lab.settings.data_dir, *lab.settings.data_dir.rglob("*")]
     assert {"spool", "broker", "histogate.db"} <= {path.name for path in paths}
     assert [path for path in paths if path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)] == []
 
@@ -70,6 +70,6 @@ def test_an_existing_data_folder_is_closed_unless_others_use_it(tmp_path, neighb
     tmp_path.chmod(0o755)
     for name in neighbors:
         (tmp_path / name).touch()
-    spool = Site.create(load_settings(None, data_dir=tmp_path)).spool
+    spool = Context.create(load_settings(None, data_dir=tmp_path)).spool
     paths = (tmp_path, spool.folder, tmp_path / "histogate.db")
     assert [stat.S_IMODE(path.stat().st_mode) for path in paths] == [mode, 0o700, 0o600]

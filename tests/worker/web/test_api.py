@@ -17,25 +17,25 @@ TODAY = datetime.now(UTC).astimezone().date()
 
 
 @pytest.fixture
-def site(service, database, tmp_path):
+def lab(service, database, tmp_path):
     """Slides 1 to 5: benign, malignant, too coarse, skipped, queued. 1 and 3 are one case."""
-    site = service(**database)
-    site.take(still(tmp_path, subject=CASE), still(tmp_path, lesion=True, ContainerIdentifier="GLASS-2"))
-    site.take(still(tmp_path, mpp=9, subject=CASE), still(tmp_path, 4, Modality="CT"), sender="CAMERA")
-    site.work()
-    site.take(still(tmp_path, 5))
-    return site
+    lab = service(**database)
+    lab.take(still(tmp_path, subject=CASE), still(tmp_path, lesion=True, ContainerIdentifier="GLASS-2"))
+    lab.take(still(tmp_path, mpp=9, subject=CASE), still(tmp_path, 4, Modality="CT"), sender="CAMERA")
+    lab.work()
+    lab.take(still(tmp_path, 5))
+    return lab
 
 
-def client_of(site, role=None):
+def client_of(lab, role=None):
     headers = (
-        {"Authorization": f"Bearer {issue_token(site.site.database, User(role, Role(role)), 'test')}"} if role else {}
+        {"Authorization": f"Bearer {issue_token(lab.context.database, User(role, Role(role)), 'test')}"} if role else {}
     )
-    return TestClient(create_app(site.site), "http://127.0.0.1", headers=headers, follow_redirects=False)
+    return TestClient(create_app(lab.context), "http://127.0.0.1", headers=headers, follow_redirects=False)
 
 
-def test_the_api_and_the_command_line_filter_alike(site):
-    client = client_of(site, "viewer")
+def test_the_api_and_the_command_line_filter_alike(lab):
+    client = client_of(lab, "viewer")
     for name, given, expected in [
         ("order", "suspicion", [2, 5, 3, 1, 4]),
         ("order", "newest", [5, 4, 3, 2, 1]),
@@ -52,23 +52,23 @@ def test_the_api_and_the_command_line_filter_alike(site):
         ("until", TODAY + timedelta(1), [2, 5, 3, 1, 4]),
     ]:
         by_api = client.get("/api/results", params={name: str(given)}).json()["results"]
-        by_command = json_lines(site.run("results", "--json", f"--{name.replace('_', '-')}", given).stdout)
+        by_command = json_lines(lab.run("results", "--json", f"--{name.replace('_', '-')}", given).stdout)
         assert [record["id"] for record in by_api] == [record["id"] for record in by_command] == expected
         assert [record.keys() for record in by_api] == [record.keys() for record in by_command]
-    assert [record["id"] for record in json_lines(site.run("results", "--json", "--anomalous").stdout)] == [2]
+    assert [record["id"] for record in json_lines(lab.run("results", "--json", "--anomalous").stdout)] == [2]
 
 
 @pytest.mark.parametrize("order", ["suspicion", "newest", "oldest"])
-def test_cursors_walk_every_result_once(site, order):
-    client, seen, cursor = client_of(site, "viewer"), [], ""
+def test_cursors_walk_every_result_once(lab, order):
+    client, seen, cursor = client_of(lab, "viewer"), [], ""
     while cursor is not None:
         page = client.get("/api/results", params={"limit": 2, "order": order, "cursor": cursor}).json()
         seen, cursor = seen + page["results"], page["next_cursor"]
     assert seen == client.get("/api/results", params={"order": order}).json()["results"]
 
 
-def test_a_bad_filter_names_its_cause(site):
-    client = client_of(site, "viewer")
+def test_a_bad_filter_names_its_cause(lab):
+    client = client_of(lab, "viewer")
     for query, words in [
         ("since=01/02/2026", "since: write the day as YYYY-MM-DD"),
         ("verdict=cancer", "'malignant', 'benign' or 'indeterminate'"),
@@ -81,20 +81,20 @@ def test_a_bad_filter_names_its_cause(site):
         answer = client.get(f"/api/results?{query}")
         assert (answer.status_code, words in answer.json()["detail"]) == (400, True), answer.text
     with pytest.raises(FilterError, match="YYYY-MM-DD"):
-        site.run("results", "--since", "yesterday")
+        lab.run("results", "--since", "yesterday")
 
 
-def test_text_stays_text_in_a_spreadsheet(site):
+def test_text_stays_text_in_a_spreadsheet(lab):
     for text in (
-        client_of(site, "viewer").get("/api/results/export?order=oldest").text,
-        site.run("results", "--csv", "--order", "oldest").stdout,
+        client_of(lab, "viewer").get("/api/results/export?order=oldest").text,
+        lab.run("results", "--csv", "--order", "oldest").stdout,
     ):
         rows = list(csv.DictReader(io.StringIO(text)))
         assert (len(rows), rows[0]["patient_name"], float(rows[0]["malignancy"]) < 0.5) == (5, "'=HYPERLINK(1)", True)
 
 
-def test_a_case_follows_its_worst_slide(site):
-    case = client_of(site, "viewer").get("/api/results/1/case").json()
+def test_a_case_follows_its_worst_slide(lab):
+    case = client_of(lab, "viewer").get("/api/results/1/case").json()
     assert (case["finding"], case["analyzed_count"], [slide["id"] for slide in case["slides"]]) == (
         "indeterminate",
         2,
@@ -102,8 +102,8 @@ def test_a_case_follows_its_worst_slide(site):
     )
 
 
-def test_nothing_with_patient_data_answers_without_a_sign_in(site):
-    client = client_of(site)
+def test_nothing_with_patient_data_answers_without_a_sign_in(lab):
+    client = client_of(lab)
     paths = client.get("/api/openapi.json").json()["paths"]
     answers = {
         path: client.request(
@@ -123,8 +123,8 @@ def test_nothing_with_patient_data_answers_without_a_sign_in(site):
     assert (answers["/healthz"], answers["/readyz"]) == (200, 503)
 
 
-def test_roles_limit_what_may_be_changed_and_all_is_audited(site):
-    viewer, reviewer, operator = (client_of(site, role) for role in ("viewer", "reviewer", "operator"))
+def test_roles_limit_what_may_be_changed_and_all_is_audited(lab):
+    viewer, reviewer, operator = (client_of(lab, role) for role in ("viewer", "reviewer", "operator"))
     assert [
         client.put("/api/fields/1/label", json={"label": "normal"}).status_code for client in (viewer, reviewer)
     ] == [403, 204]
@@ -135,22 +135,22 @@ def test_roles_limit_what_may_be_changed_and_all_is_audited(site):
     ]
     for path in ("/api/results/1", "/api/files/1/report.dcm", "/api/results?patient=P-CASE", "/api/results/export"):
         assert viewer.get(path).status_code == 200
-    audited = [(event.actor, event.kind) for event in site.rows("events") if event.actor not in (None, "test")]
+    audited = [(event.actor, event.kind) for event in lab.rows("events") if event.actor not in (None, "test")]
     assert audited == [
         ("reviewer", "label"),
         ("operator", "cancel"),
         *(("viewer", kind) for kind in ("view", "download", "search", "export")),
     ]
-    site.run("token", "revoke", "viewer")
+    lab.run("token", "revoke", "viewer")
     assert viewer.get("/api/results").status_code == 401
-    assert reviewer.headers["Authorization"].split()[1] not in str(site.rows("tokens"))
+    assert reviewer.headers["Authorization"].split()[1] not in str(lab.rows("tokens"))
 
 
-def test_a_link_works_once_and_expires_and_other_sites_are_turned_away(site):
-    client = client_of(site)
-    stale = issue_token(site.site.database, User("first", Role.OPERATOR), "test", "link")
-    site.change("tokens", expires_at=datetime.now(UTC))
-    link = issue_token(site.site.database, User("first", Role.OPERATOR), "test", "link")
+def test_a_link_works_once_and_expires_and_other_sites_are_turned_away(lab):
+    client = client_of(lab)
+    stale = issue_token(lab.context.database, User("first", Role.OPERATOR), "test", "link")
+    lab.change("tokens", expires_at=datetime.now(UTC))
+    link = issue_token(lab.context.database, User("first", Role.OPERATOR), "test", "link")
     assert [client.get(f"/sign-in?link={secret}").status_code for secret in (stale, link, link)] == [401, 303, 401]
     assert client.get("/api/results", headers={"Host": "rebound.example"}).status_code == 400
     for headers in (
@@ -159,7 +159,7 @@ def test_a_link_works_once_and_expires_and_other_sites_are_turned_away(site):
         {"Sec-Fetch-Site": "cross-site"},
     ):
         assert client.post("/queue/pause", headers=headers).status_code == 403
-    assert site.rows("flags") == []
+    assert lab.rows("flags") == []
     assert client.post("/queue/pause", headers={"Origin": "http://127.0.0.1"}).status_code == 303
     client.post("/sign-out")
-    assert site.rows("tokens") == []
+    assert lab.rows("tokens") == []

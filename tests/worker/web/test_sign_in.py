@@ -57,20 +57,20 @@ def destination(table):
 
 def test_backfill_and_delivery_sign_in_to_orthanc(service, tmp_path, orthanc, pacs):
     orthanc.call("POST", "/instances", content=still(tmp_path).read_bytes(), auth=("lab", PASSWORD))
-    site = service(destinations=[pacs])
-    assert "1 retrieved" in site.run("backfill", "--from", "pacs", "--deliver").stdout
-    assert site.work()[0]["delivery"] == "delivered"
+    lab = service(destinations=[pacs])
+    assert "1 retrieved" in lab.run("backfill", "--from", "pacs", "--deliver").stdout
+    assert lab.work()[0]["delivery"] == "delivered"
     assert len(orthanc.call("GET", "/instances", auth=("lab", PASSWORD)).json()) == 2
 
 
 def test_a_wrong_password_is_waited_out_and_shown_nowhere(service, tmp_path, pacs, caplog):
     caplog.set_level("INFO", "worker")
-    site = service(destinations=[pacs | {"password": "s3cret-old"}])
-    site.take(still(tmp_path))
-    assert [site.work()[0]["delivery"] for _ in range(4)] == ["pending"] * 4
-    shown = [caplog.text, site.run("doctor").stdout, site.records()[0]["delivery_reason"]]
+    lab = service(destinations=[pacs | {"password": "s3cret-old"}])
+    lab.take(still(tmp_path))
+    assert [lab.work()[0]["delivery"] for _ in range(4)] == ["pending"] * 4
+    shown = [caplog.text, lab.run("doctor").stdout, lab.records()[0]["delivery_reason"]]
     assert all("HTTP 401" in text for text in shown)
-    assert "s3cret" not in "".join([*shown, repr(site.settings)])
+    assert "s3cret" not in "".join([*shown, repr(lab.settings)])
 
 
 def test_an_unknown_authority_is_not_trusted(pacs, tmp_path):
@@ -102,10 +102,10 @@ def test_an_authority_that_cannot_be_used_is_named(pacs, tmp_path, content, word
 
 def test_the_webhook_trusts_its_authority(service, tmp_path, certificates, tls):
     with Endpoint((200, ""), tls=tls) as server:
-        site = service(webhook={"url": server.url, "secret": "s" * 16, "authority": certificates["authority"]})
-        site.take(still(tmp_path))
-        site.work()
-    assert [row.status for row in site.rows("deliveries")] == ["delivered"]
+        lab = service(webhook={"url": server.url, "secret": "s" * 16, "authority": certificates["authority"]})
+        lab.take(still(tmp_path))
+        lab.work()
+    assert [row.status for row in lab.rows("deliveries")] == ["delivered"]
 
 
 def token(name, **more):

@@ -15,14 +15,14 @@ HELD_BYTES = 100_000_000
 
 
 @pytest.fixture
-def site(service):
+def lab(service):
     return service()
 
 
 @pytest.fixture
-def post(site):
-    token = site.run("token", "issue", "scanner", "--role", "store").stdout.strip()
-    client = TestClient(create_app(site.site), base_url=site.url, headers={"Authorization": f"Bearer {token}"})
+def post(lab):
+    token = lab.run("token", "issue", "scanner", "--role", "store").stdout.strip()
+    client = TestClient(create_app(lab.context), base_url=lab.url, headers={"Authorization": f"Bearer {token}"})
 
     def send(*parts, boundary="b"):
         start = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
@@ -49,17 +49,17 @@ def with_peak_bytes(action):
         tracemalloc.stop()
 
 
-def test_a_deflated_instance_is_refused_without_being_inflated(site, post, deflated):
+def test_a_deflated_instance_is_refused_without_being_inflated(lab, post, deflated):
     answer, peak_bytes = with_peak_bytes(lambda: post(deflated))
     (failure,) = pydicom.Dataset.from_json(answer.json()).FailedSOPSequence
     assert (answer.status_code, failure.FailureReason) == (409, 0xC122)
     assert peak_bytes < HELD_BYTES / 4
-    assert site.records() == []
+    assert lab.records() == []
 
 
-def test_the_sweep_does_not_inflate_an_instance_that_is_arriving(site, deflated):
-    (site.site.spool.incoming.folder / "arriving.dcm").write_bytes(deflated)
-    assert with_peak_bytes(site.settle)[1] < HELD_BYTES / 4
+def test_the_sweep_does_not_inflate_an_instance_that_is_arriving(lab, deflated):
+    (lab.context.spool.incoming.folder / "arriving.dcm").write_bytes(deflated)
+    assert with_peak_bytes(lab.queue_complete)[1] < HELD_BYTES / 4
 
 
 def test_a_boundary_that_is_far_too_long_is_a_bad_request(post, tmp_path):
@@ -67,7 +67,7 @@ def test_a_boundary_that_is_far_too_long_is_a_bad_request(post, tmp_path):
     assert (answer.status_code, "boundary" in answer.text) == (400, True)
 
 
-def test_a_flood_of_empty_parts_is_cut_off(site, post):
+def test_a_flood_of_empty_parts_is_cut_off(lab, post):
     answer = post(*[b"x"] * 5000)
     assert (answer.status_code, "not DICOM" in answer.text) == (400, True)
-    assert list(site.site.spool.incoming.folder.iterdir()) == []
+    assert list(lab.context.spool.incoming.folder.iterdir()) == []

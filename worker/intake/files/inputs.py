@@ -19,7 +19,7 @@ LABEL_IMAGE = "By its name, the file is the label or overview of the slide besid
 
 __all__ = [
     "NOT_AN_IMAGE",
-    "Input",
+    "ScanFiles",
     "companions",
     "find_inputs",
     "input_names",
@@ -30,7 +30,7 @@ __all__ = [
 
 
 @dataclass(frozen=True)
-class Input:
+class ScanFiles:
     """One whole slide or still image, or a file that is neither."""
 
     path: Path
@@ -71,7 +71,7 @@ def _visible_files(paths: Iterable[Path]) -> Iterator[Path]:
         yield from visible if path.is_dir() else [path]
 
 
-def find_inputs(paths: Iterable[Path]) -> list[Input]:
+def find_inputs(paths: Iterable[Path]) -> list[ScanFiles]:
     files, inputs = list_files(paths), []
     # For each study, its patients' instances.
     studies: dict[str, dict[Identity, list[Instance]]] = {}
@@ -87,29 +87,29 @@ def find_inputs(paths: Iterable[Path]) -> list[Input]:
                 known = next(filter(who.is_same_patient, patients), who)
                 patients.setdefault(known, []).append(describe(header, file))
             elif is_image_file(file):
-                inputs.append(Input(file))
+                inputs.append(ScanFiles(file))
             else:
                 kind = UnreadableError if file.suffix.lower() == ".dcm" else NotAnalyzableError
                 raise kind(NOT_AN_IMAGE)
         except HistogateError as error:
-            inputs.append(Input(file, problem=error))
+            inputs.append(ScanFiles(file, problem=error))
         except OSError as error:
-            inputs.append(Input(file, problem=UnreadableError(f"Cannot read the file: {error.strerror}.")))
+            inputs.append(ScanFiles(file, problem=UnreadableError(f"Cannot read the file: {error.strerror}.")))
     for instances in (own for patients in studies.values() for own in patients.values()):
         for version in _versions(instances):
             inputs += [
-                Input((scan.levels[0].first if scan.levels else scan.instances[0]).path, scan)
+                ScanFiles((scan.levels[0].first if scan.levels else scan.instances[0]).path, scan)
                 for scan in gather(version)
             ]
     order = {file: index for index, file in enumerate(files)}
     return sorted(inputs, key=lambda entry: order[entry.path])
 
 
-def input_names(inputs: list[Input]) -> list[str]:
+def input_names(inputs: list[ScanFiles]) -> list[str]:
     """A DICOM slide that has a folder to itself is known by that folder, and not by the file of one level."""
     in_folder = Counter(entry.path.parent for entry in inputs if not entry.problem)
 
-    def known_by(entry: Input) -> Path:
+    def known_by(entry: ScanFiles) -> Path:
         folder, scan = entry.path.parent, entry.scan
         if not (scan and scan.is_whole_slide and in_folder[folder] == 1):
             return entry.path

@@ -11,7 +11,7 @@ from worker.lifecycle.leases import after
 from worker.lifecycle.scans import delete_scans
 from worker.storage.database import lock
 from worker.storage.states import FileStatus
-from worker.storage.tables import folder_files, now, slides
+from worker.storage.tables import folder_files, now, scans
 
 STAMPS_AT_ONCE = 1000
 
@@ -88,11 +88,11 @@ def earlier(connection: Connection, content_sha256: str | None) -> Earlier | Non
 def refusals(connection: Connection, sender: str, file_path: str, content_sha256: str | None) -> list[Refusal]:
     """Of files in this folder with the same name or the same content."""
     refused = (
-        select(slides.c.id, slides.c.file_path)
-        .join_from(folder_files, slides)
-        .where(folder_files.c.status == FileStatus.REFUSED, slides.c.sender == sender)
+        select(scans.c.id, scans.c.file_path)
+        .join_from(folder_files, scans)
+        .where(folder_files.c.status == FileStatus.REFUSED, scans.c.sender == sender)
     )
-    same_name = refused.where(slides.c.source == file_path)
+    same_name = refused.where(scans.c.source == file_path)
     same_content = refused.where(folder_files.c.content_sha256 == (content_sha256 or ""))
     return [Refusal(*row) for row in sorted(connection.execute(same_name.union(same_content)))]
 

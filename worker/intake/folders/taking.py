@@ -22,7 +22,7 @@ from dicom_io.writing.images import Subject
 from pipeline.errors import NotAnalyzableError, UnreadableError
 from pipeline.slides.files import content_files
 from worker.config.sections import Folder
-from worker.context import Site
+from worker.context import Context
 from worker.intake.files.conversion import to_dicom
 from worker.intake.files.inputs import NOT_AN_IMAGE, is_image_file
 from worker.intake.folders import ledger
@@ -33,7 +33,7 @@ from worker.intake.receive import Intake
 from worker.lifecycle.leases import after, backoff_s
 from worker.lifecycle.scans import Origin, add_scan, lock_scan, refuse_file
 from worker.logs import describe_error
-from worker.periodic import Every
+from worker.periodic import Periodic
 from worker.storage.history import record_event
 from worker.storage.spool import CHUNK_BYTES, private_folder, sync_to_disk
 from worker.storage.states import FileStatus, Priority, State
@@ -51,7 +51,7 @@ class TakenAwayError(Exception):
 
 @dataclass
 class Taking:
-    site: Site
+    context: Context
     folder: Folder
     found: Found
     claim: ledger.Claim
@@ -62,7 +62,7 @@ class Taking:
     def __post_init__(self) -> None:
         self.path = self.folder.path / self.found.name
         self.named = Named.read(self.folder, self.found)
-        self._workspace = self.site.spool.converting / uuid.uuid4().hex
+        self._workspace = self.context.spool.converting / uuid.uuid4().hex
         self._written_bytes = 0
 
     def run(self) -> None:
@@ -77,7 +77,7 @@ class Taking:
             raise
 
     def _try(self) -> None:
-        settings, attempts = self.site.settings, self.claim.attempts
+        settings, attempts = self.context.settings, self.claim.attempts
         if attempts > settings.max_attempts:
             self._refuse(State.FAILED, f"Gave up after {attempts - 1} attempts. Reading the file crashed or hung.")
             return
@@ -103,7 +103,7 @@ class Taking:
                 self._refuse(State.FAILED, f"Gave up after {attempts} attempts. {describe_error(error)}")
             else:
                 log.exception("Could not take a file.")
-                with self.site.database.write() as connection:
+                with self.context.database.write() as connection:
                     ledger.change(connection, self.claim, due_at=after(backoff_s(settings, attempts)))
 
     def _take(self) -> None:
@@ -113,13 +113,13 @@ class Taking:
         if self._is_repeat(subject_sha256):
             return
         is_doubtful = may_be_unfinished(self.path)
-        if is_doubtful and (left_s := self.site.settings.quiet_period_s - self.unchanged_s) > 0:
+        if is_doubtful and (left_s := self.context.settings.quiet_period_s - self.unchanged_s) > 0:
             self._put_off(left_s)
             return
         files, doubt = self._copy() if subject_sha256 is None else self._convert(content_sha256)
         synced = [_synced(file) for file in files]
         self._require_unchanged()
-        if not self.site.spool.incoming.has_space():
+        if not self.context.spool.incoming.has_space():
             raise NoSpaceError(NO_SPACE)
 
         def note(connection: Connection, slide_id: int) -> None:
@@ -130,7 +130,7 @@ class Taking:
 
         review_reason = doubt or (HAS_ZEROS if is_doubtful else None)
         origin = Origin(self.folder.name, self.found.shown_name, review_reason, self.priority)
-        Intake(self.site).store_scan(synced, origin, note)
+        Intake(self.context).store_scan(synced, origin, note)
 
     def _hash(self) -> str:
         # Empty files would all be one another's repeats.
@@ -143,7 +143,7 @@ class Taking:
         return digest.hexdigest()
 
     def _is_repeat(self, subject_sha256: str | None) -> bool:
-        with self.site.database.write() as connection:
+        with self.context.database.write() as connection:
             if (earlier := self._repeated(connection, subject_sha256)) is None:
                 return False
             self._close(connection, earlier)
@@ -190,7 +190,7 @@ class Taking:
 
     def _refuse(self, state: State, reason: str, again_in_s: float | None = None) -> None:
         who, file_path = self._identity(), self.found.shown_name
-        with self.site.database.write() as connection:
+        with self.context.database.write() as connection:
             if (earlier := ledger.earlier(connection, self._content_sha256)) and earlier.status == FileStatus.ERASED:
                 raise TakenAwayError
             slide_id = next(iter(self._own_refusals(connection)), None)
@@ -229,7 +229,7 @@ class Taking:
         ledger.drop_refusals(connection, mended)
 
     def _put_off(self, delay_s: float) -> None:
-        with self.site.database.write() as connection:
+        with self.context.database.write() as connection:
             ledger.release(connection, self.claim, after(delay_s))
 
     def _require_unchanged(self) -> None:
@@ -242,14 +242,14 @@ class Taking:
         private_folder(self._workspace)
         self._progress()
         try:
-            with Every(self.site.settings.lease_s / 4, self._renew, "Cannot renew the lease on a file."):
+            with Periodic(self.context.settings.lease_s / 4, self._renew, "Cannot renew the lease on a file."):
                 yield
         finally:
             shutil.rmtree(self._workspace, ignore_errors=True)
             faulthandler.cancel_dump_traceback_later()
 
     def _progress(self) -> None:
-        faulthandler.dump_traceback_later(self.site.settings.stall_timeout_s, exit=True)
+        faulthandler.dump_traceback_later(self.context.settings.stall_timeout_s, exit=True)
 
     def _renew(self) -> None:
         with suppress(FileNotFoundError):
@@ -258,8 +258,8 @@ class Taking:
             if written_bytes > self._written_bytes:
                 self._written_bytes = written_bytes
                 self._progress()
-        with self.site.database.write() as connection:
-            ledger.change(connection, self.claim, due_at=after(self.site.settings.lease_s))
+        with self.context.database.write() as connection:
+            ledger.change(connection, self.claim, due_at=after(self.context.settings.lease_s))
 
 
 def _synced(file: Path) -> Path:

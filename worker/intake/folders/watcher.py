@@ -10,14 +10,14 @@ from sqlalchemy import delete, func, insert, select
 from dicom_io.network.incoming import NoSpaceError
 from pipeline.errors import HistogateError
 from worker.config.sections import Folder
-from worker.context import Site
+from worker.context import Context
 from worker.intake.folders import ledger
 from worker.intake.folders.listing import Found, Listing, is_unchanged, list_folder
 from worker.intake.folders.taking import NO_SPACE, Taking
 from worker.operating.backfill import DISK_HEADROOM
 from worker.storage.database import lock
 from worker.storage.states import ACTIVE, Priority, Status
-from worker.storage.tables import folders, now, slides
+from worker.storage.tables import folders, now, scans
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +29,8 @@ MAX_UNFINISHED_OLD = 20
 
 
 class Watcher:
-    def __init__(self, site: Site, folder: Folder, clock: Callable[[], float] = time.monotonic) -> None:
-        self.site, self.folder, self.clock = site, folder, clock
+    def __init__(self, context: Context, folder: Folder, clock: Callable[[], float] = time.monotonic) -> None:
+        self.context, self.folder, self.clock = context, folder, clock
         # By our own clock, since a file server's may be wrong.
         self._first_seen_s: dict[str, float] = {}
         self._next_look_s = clock()
@@ -43,13 +43,13 @@ class Watcher:
     def run(self) -> None:
         """Looks once, and takes files until the next look is due, so that new ones never wait behind a backlog."""
         started_s = self.clock()
-        self.site.spool.remove_abandoned_conversions(after_s=2 * self.site.settings.lease_s)
+        self.context.spool.remove_abandoned_conversions(after_s=2 * self.context.settings.lease_s)
         try:
             listing = list_folder(self.folder)
             problem = listing.problem
         except HistogateError as error:
             listing, problem = Listing(), str(error)
-        with self.site.database.read() as connection:
+        with self.context.database.read() as connection:
             due_times = ledger.due_times(connection, [found.stamp for found in listing.files])
         looked_at, looked_s = now(), self.clock()
         waiting = [found for found in listing.files if due_times.get(found.stamp, looked_at)]
@@ -87,26 +87,28 @@ class Watcher:
     def _take(self, found: Found, priority: Priority) -> bool:
         if not is_unchanged(self.folder.path, found):
             return False
-        with self.site.database.write() as connection:
-            claim = ledger.claim(connection, found.stamp, self.site.settings.lease_s)
+        with self.context.database.write() as connection:
+            claim = ledger.claim(connection, found.stamp, self.context.settings.lease_s)
         if claim:
-            Taking(self.site, self.folder, found, claim, priority, self.clock() - self._first_seen_s[found.stamp]).run()
+            Taking(
+                self.context, self.folder, found, claim, priority, self.clock() - self._first_seen_s[found.stamp]
+            ).run()
         return claim is not None
 
     def _require_space(self, found: Found, priority: Priority) -> None:
         """Old files stop well before the live feed would be refused."""
-        spool = self.site.spool
+        spool = self.context.spool
         reserve_bytes = spool.incoming.reserve_bytes * (DISK_HEADROOM if priority == Priority.BACKFILL else 1)
         if shutil.disk_usage(spool.folder).free <= reserve_bytes + found.size_bytes:
             raise NoSpaceError(NO_SPACE)
 
     def _unfinished_old(self) -> int:
         unfinished = select(func.count()).where(
-            slides.c.status.in_([Status.RECEIVING, *ACTIVE]),
-            slides.c.priority == Priority.BACKFILL,
-            slides.c.sender == self.folder.name,
+            scans.c.status.in_([Status.RECEIVING, *ACTIVE]),
+            scans.c.priority == Priority.BACKFILL,
+            scans.c.sender == self.folder.name,
         )
-        with self.site.database.read() as connection:
+        with self.context.database.read() as connection:
             return connection.scalar(unfinished) or 0
 
     def _report(self, waiting: int, ignored: int, problem: str | None) -> None:
@@ -116,7 +118,7 @@ class Watcher:
                 logging.WARNING if problem else logging.INFO, "Folder %s: %s", name, problem or "All is well again."
             )
             self._problem = problem
-        with self.site.database.write() as connection:
+        with self.context.database.write() as connection:
             lock(connection, f"folder {name}")
             connection.execute(delete(folders).where(folders.c.name == name))
             state = {"name": name, "checked_at": now(), "waiting": waiting, "ignored": ignored, "problem": problem}
