@@ -7,8 +7,8 @@ import logging
 import os
 import resource
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pydicom
@@ -32,7 +32,6 @@ from worker.lifecycle.results import store_result
 from worker.lifecycle.scans import find_scans
 from worker.logs import describe_error
 from worker.periodic import Periodic
-from worker.processes.broker import Publisher
 from worker.storage.file_names import REPORT
 from worker.storage.instances import load_instances
 from worker.storage.rows import Job, ScanRow
@@ -50,10 +49,9 @@ class TakenAwayError(Exception):
 
 
 class AnalysisTask:
-    def __init__(self, context: Context, name: str) -> None:
-        self.context, self.name = context, name
+    def __init__(self, context: Context, name: str, on_result: Callable[[], None] = lambda: None) -> None:
+        self.context, self.name, self.on_result = context, name, on_result
         self.models = Models(context.settings)
-        self.publisher = Publisher(context)
 
     def warm_up(self) -> str:
         """Loads each model and compiles its loops, so that a mistake shows at the start. Returns the device."""
@@ -143,9 +141,7 @@ class AnalysisTask:
             findings.seconds["total"],
             findings.device,
         )
-        # If the broker is away, the sweep publishes them later.
-        with suppress(Exception):
-            self.publisher.publish_deliveries()
+        self.on_result()
 
     @contextmanager
     def _watched(self, job: Job) -> Iterator["_Watch"]:

@@ -24,9 +24,8 @@ from pipeline.training.measuring.thresholds import Rates
 from pipeline.training.train import Training
 from pipeline.training.validate import Validator
 from worker.cli.monitor import print_results
-from worker.cli.options import err, out, settings_from, track
+from worker.cli.options import announce_console, err, out, settings_from, track
 from worker.cli.sending import send_paths
-from worker.cli.service import announce_console
 from worker.config.settings import Settings
 from worker.context import Context
 from worker.intake.files.inputs import open_one

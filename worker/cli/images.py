@@ -29,8 +29,8 @@ def analyze(
     """Analyze files and folders without the service. Exits with 1 if any of them failed."""
     from pipeline.analysis import Model
     from worker.analysis.model_cache import runtime_of
+    from worker.cli.analyzing import analyze_inputs
     from worker.intake.files.inputs import find_inputs
-    from worker.local.analyzing import analyze_inputs
     from worker.results.formats import json_line
 
     settings, records = settings_from(config, model=model, device=device, tissue=tissue), []

@@ -80,3 +80,10 @@ def table(columns: Iterable[str], rows: Iterable[Iterable[object]], title: str |
     for row in rows:
         shown.add_row(*map(cell, row))
     return shown
+
+
+def announce_console(context: "Context") -> None:
+    from worker.auth.tokens import Role, User, issue_token
+
+    secret = issue_token(context.database, User("first sign-in", Role.OPERATOR), "the service", "link")
+    err.print(f"Sign in within 15 minutes; the link works once: {context.settings.console_url}/sign-in?link={secret}")

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from worker.cli.options import Config, DataDir, Device, ModelDir, Mpp, Tissue, err, settings_from
+from worker.cli.options import Config, DataDir, Device, ModelDir, Mpp, Tissue, announce_console, err, settings_from
 
 if TYPE_CHECKING:
-    from worker.context import Context
+    pass
 
 app = typer.Typer()
 
@@ -97,13 +97,6 @@ def work(
 def console(config: Config = None, data_dir: DataDir = None, http_port: HttpPort = None) -> None:
     """Run only the console, the API and DICOMweb."""
     _run(["console"], config, data_dir=data_dir, http_port=http_port)
-
-
-def announce_console(context: "Context") -> None:
-    from worker.auth.tokens import Role, User, issue_token
-
-    secret = issue_token(context.database, User("first sign-in", Role.OPERATOR), "the service", "link")
-    err.print(f"Sign in within 15 minutes; the link works once: {context.settings.console_url}/sign-in?link={secret}")
 
 
 def _run(wanted: list[str], config: Path | None, **options: Any) -> None:

@@ -22,6 +22,7 @@ from worker.intake.receive import Intake, series_key
 from worker.lifecycle.scans import allow_delivery, find_scans
 from worker.operating.actions import ActionError, act
 from worker.storage.database import lock
+from worker.storage.spool import DISK_HEADROOM
 from worker.storage.states import FINAL, Priority, Status
 from worker.storage.tables import instances, retrievals, scans
 
@@ -29,8 +30,6 @@ log = logging.getLogger(__name__)
 
 MAX_FAILURES_IN_A_ROW = 5
 ROOM_CHECK_INTERVAL_S = 0.5
-# Backfill stops well before the live feed would be refused.
-DISK_HEADROOM = 5
 
 
 def open_archive(context: Context, source: Destination, *, use_move: bool) -> Archive:

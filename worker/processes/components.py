@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -113,14 +114,21 @@ def watch(context: Context, component: str, ready: Callable[[], None]) -> None:
 
 def consume(context: Context, component: str, ready: Callable[[], None]) -> None:
     """One task at a time, in this process. If a slide kills it, the supervisor starts another."""
-    from worker.processes.broker import ANALYSIS_QUEUE, TASK, celery_app, delivery_queue
+    from worker.processes.broker import ANALYSIS_QUEUE, TASK, Publisher, celery_app, delivery_queue
 
     name, device = process_name(os.getpid()), None
     run: Callable[[int], None]
     if component == ANALYSIS:
         from worker.analysis.task import AnalysisTask
 
-        analysis_task = AnalysisTask(context, name)
+        publisher = Publisher(context)
+
+        def publish_deliveries() -> None:
+            # If the broker is away, the sweep publishes them later.
+            with suppress(Exception):
+                publisher.publish_deliveries()
+
+        analysis_task = AnalysisTask(context, name, publish_deliveries)
         device, queue, run = analysis_task.warm_up(), ANALYSIS_QUEUE, analysis_task.run
     else:
         from worker.delivery.task import DeliveryTask

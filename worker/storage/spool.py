@@ -17,6 +17,9 @@ CHUNK_BYTES = 2**20
 META_LENGTH_AT = 140
 OWN_ENTRIES = ("spool", "broker", SQLITE_FILE)
 
+# Backfill stops well before the live feed would be refused.
+DISK_HEADROOM = 5
+
 
 def private_folder(path: Path) -> Path:
     path.mkdir(0o700, parents=True, exist_ok=True)

@@ -14,8 +14,8 @@ from worker.context import Context
 from worker.intake.folders import ledger
 from worker.intake.folders.listing import Found, Listing, is_unchanged, list_folder
 from worker.intake.folders.taking import NO_SPACE, Taking
-from worker.operating.backfill import DISK_HEADROOM
 from worker.storage.database import lock
+from worker.storage.spool import DISK_HEADROOM
 from worker.storage.states import ACTIVE, Priority, Status
 from worker.storage.tables import folders, now, scans
 
