@@ -40,11 +40,8 @@ class Level:
     @cached_property
     def missing(self) -> str | None:
         """What makes the level incomplete. Completion waits for it, and the reader passes it on to the verdict."""
-        first, last, frame_count = (
-            self.first,
-            self.instances[-1],
-            sum(instance.frame_count for instance in self.instances),
-        )
+        first, last = self.first, self.instances[-1]
+        frame_count = sum(instance.frame_count for instance in self.instances)
         if first.concatenation_total and len(self.instances) < first.concatenation_total:
             return f"{self.name} has {len(self.instances)} of its {first.concatenation_total} parts."
         if first.full_frame_count and frame_count < first.full_frame_count and not self.planes_held:
@@ -104,7 +101,7 @@ def levels_of(volumes: Iterable[Instance]) -> list[Level]:
         groups[instance.width_px, instance.height_px, group].setdefault(part, instance)
     by_size: dict[tuple[int, int], list[Level]] = defaultdict(list)
     for (width_px, height_px, _), parts in groups.items():
-        by_size[width_px, height_px].append(Level(sorted(parts.values(), key=lambda part: instance.frame_offset)))
+        by_size[width_px, height_px].append(Level(sorted(parts.values(), key=lambda part: part.frame_offset)))
     return [_middle_plane(by_size[size]) for size in sorted(by_size, reverse=True)]
 
 
