@@ -18,8 +18,11 @@ NORMAL, ONE_UM = synthetic_field(0, lesion=False), PixelSize(1, 1)
 
 def test_still_images_get_their_verdicts(model):
     benign, malignant = (analyze(StillImage(synthetic_field(0, lesion=kind), ONE_UM), model) for kind in (False, True))
-    assert (benign.verdict, benign.anomalous, benign.reason) == ("benign", False, None)
-    assert (malignant.verdict, malignant.anomalous) == ("malignant", True)
+    assert benign.verdict == "benign"
+    assert benign.anomalous is False
+    assert benign.reason is None
+    assert malignant.verdict == "malignant"
+    assert malignant.anomalous
     assert benign.tissue_mm2 == pytest.approx(0.576**2)
 
 
@@ -29,7 +32,8 @@ def test_two_percent_of_tumor_makes_a_slide_malignant(model):
         analyze(synthetic_slide(2, lesion=kind, **size), model, tissue=TISSUE) for kind in (False, True)
     )
     assert 1.33 / with_lesion.tissue_mm2 < 0.025
-    assert (clean.verdict, with_lesion.verdict) == ("benign", "malignant")
+    assert clean.verdict == "benign"
+    assert with_lesion.verdict == "malignant"
     assert np.allclose(with_lesion.regions[0].peak_px, (0.38 * 13000, 0.52 * 10000), atol=2.5 * CELL_PX)
 
 
@@ -57,7 +61,9 @@ def test_pixels_that_are_not_square_are_read_at_the_true_scale(model):
 )
 def test_the_verdict_is_withheld_with_the_reason(model, pixels, size, words):
     findings = analyze(StillImage(np.ascontiguousarray(pixels, np.uint8), size), model)
-    assert (findings.verdict, findings.malignancy, findings.heat_map) == ("indeterminate", None, None)
+    assert findings.verdict == "indeterminate"
+    assert findings.malignancy is None
+    assert findings.heat_map is None
     assert words in findings.reason
 
 
@@ -71,7 +77,8 @@ def test_a_corrupt_tile_is_shown_and_rules_out_benign(tmp_path, model, lesion, v
     level = Level(synthetic_slide(1, lesion=lesion), 2)
     level.frames[2 * 11 + 8] = b"damaged!"
     findings = analyze(open_slide(level.save(tmp_path)), model, tissue=TISSUE)
-    assert (findings.verdict, findings.corrupt_tiles) == (verdict, 1)
+    assert findings.verdict == verdict
+    assert findings.corrupt_tiles == 1
     assert findings.unread_mm2 == pytest.approx(0.512**2, rel=0.1)
     assert "unread" in [region.kind for region in findings.regions]
 
@@ -81,7 +88,8 @@ def test_a_corrupt_tile_in_the_coarse_level_hides_no_tissue(tmp_path, model):
     coarse = Level(slide, 8)
     coarse.frames = [b"damaged!"] * len(coarse.frames)
     findings = analyze(open_slide(Level(slide, 2).save(tmp_path), coarse.save(tmp_path)), model, tissue=TISSUE)
-    assert (findings.verdict, findings.tissue_mm2) == ("malignant", pytest.approx(8.4, abs=0.2))
+    assert findings.verdict == "malignant"
+    assert findings.tissue_mm2 == pytest.approx(8.4, abs=0.2)
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,8 @@ def test_the_units_and_alerts_pass_their_own_tools(tmp_path):
         (tmp_path / unit.name).write_text(unit.read_text().replace("/opt/histogate/bin/histogate", str(HISTOGATE)))
     units = [tmp_path / "histogate@.service", tmp_path / "histogate-gpu@.service"]
     checked = subprocess.run([program("systemd-analyze"), "verify", *units], capture_output=True, text=True)
-    assert (checked.returncode, "histogate" in checked.stderr) == (0, False), checked.stderr
+    assert checked.returncode == 0, checked.stderr
+    assert "histogate" not in checked.stderr, checked.stderr
     subprocess.run([program("promtool"), "check", "rules", DEPLOY / "alerts.yml"], check=True, capture_output=True)
 
 
@@ -54,7 +55,8 @@ def test_a_unit_starts_only_with_a_data_folder_named(tmp_path, name, settings, s
     (tmp_path / "histogate.toml").write_text(settings)
     line = re.search(r"^ExecStartPre=(.*)", (DEPLOY / name).read_text(), re.MULTILINE)[1]
     done = subprocess.run(shlex.split(line.replace("/etc/histogate", str(tmp_path))), capture_output=True, text=True)
-    assert (done.returncode == 0, "Set data_dir" not in done.stdout) == (starts, starts)
+    assert (done.returncode == 0) == starts
+    assert ("Set data_dir" not in done.stdout) == starts
 
 
 def test_the_gpu_worker_takes_the_place_of_the_cpu_worker():
@@ -66,7 +68,8 @@ def test_the_gpu_worker_takes_the_place_of_the_cpu_worker():
 def test_the_example_settings_are_valid():
     settings = load_settings(DEPLOY / "histogate.toml")
     check_exposure(settings, ["listener", "console"])
-    assert (settings.destination_names, len(settings.rules)) == (["pacs"], 2)
+    assert settings.destination_names == ["pacs"]
+    assert len(settings.rules) == 2
 
 
 @pytest.mark.slow

@@ -99,12 +99,14 @@ def test_sigterm_hands_back_the_job_and_a_long_job_is_never_started_twice(servic
     second = lab.start("work")
     started_at = lab.rows("jobs")[0].started_at
     lab.until(lambda: (lab.rows("jobs")[0].lease_until - started_at).total_seconds() > 9)
-    assert (lab.rows("jobs")[0].attempts, lab.rows("jobs")[0].started_at) == (1, started_at)
+    assert lab.rows("jobs")[0].attempts == 1
+    assert lab.rows("jobs")[0].started_at == started_at
     stuck.free()
     first.terminate()
     assert first.wait() == 0
     assert_each_reported_once(lab, archive, 1)
-    assert (lab.rows("jobs")[0].attempts, second.poll()) == (1, None)
+    assert lab.rows("jobs")[0].attempts == 1
+    assert second.poll() is None
 
 
 def test_redis_stopped_flushed_and_restarted(production, redis, archive, images):
@@ -165,7 +167,8 @@ def test_a_poison_slide_fails_with_its_reason_and_the_queue_moves_on(service, im
         stuck.wait_for_attempt(attempt)
         lab.child("analysis").send_signal(signal.SIGSEGV)
     failed, analyzed = lab.finished(2)
-    assert (failed["status"], analyzed["status"]) == ("failed", "analyzed")
+    assert failed["status"] == "failed"
+    assert analyzed["status"] == "analyzed"
     assert "2 attempts" in failed["reason"]
     assert words in failed["reason"]
 
@@ -187,7 +190,9 @@ def test_our_own_reports_forwarded_back_make_no_loop(service, tmp_path):
         lab.finished(1)
         with pytest.raises(httpx.HTTPStatusError):
             orthanc.call("POST", "/modalities/histogate/store", json=orthanc.held())
-        assert (len(orthanc.held()), len(orthanc.held("SEG")), len(lab.rows("instances"))) == (1, 1, 1)
+        assert len(orthanc.held()) == 1
+        assert len(orthanc.held("SEG")) == 1
+        assert len(lab.rows("instances")) == 1
 
 
 def test_several_listeners_and_workers_share_one_database_broker_and_spool(

@@ -1,11 +1,11 @@
 """Installed the way users do, outside the checkout."""
 
+import site
 import subprocess
 import sys
 import venv
 from pathlib import Path
 
-import lab
 import pytest
 
 from tests.support.servers import program
@@ -30,7 +30,7 @@ def test_the_demo_runs_from_a_wheel_built_from_a_git_url(tmp_path):
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", *tmp_path.glob("*.whl"))
     # The dependencies are borrowed from this environment. Its .pth files, and so the checkout, are not.
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
-    (packages / "dependencies.pth").write_text("\n".join(lab.getsitepackages()))
+    (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
     assert run(python, "-c", "import worker; print(worker.__file__)", cwd=tmp_path).startswith(str(packages))
     shipped = {path.relative_to(packages) for path in packages.rglob("*")}
     assert {

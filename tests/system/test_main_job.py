@@ -39,7 +39,8 @@ def test_real_images_end_as_valid_reports_in_a_real_archive(service, stack, data
         assert (report.StudyInstanceUID, report.PatientID) == (
             (read_header(slide[0]).StudyInstanceUID, "") if is_slide else ("1.2.3.20", "P-20")
         )
-        assert (verdict_of(report), record["delivery"]) == (record["verdict"], "delivered")
+        assert verdict_of(report) == record["verdict"]
+        assert record["delivery"] == "delivered"
         assert malignancy_of(report) == (pytest.approx(record["malignancy"], abs=1e-5) if record["familiar"] else None)
         assert "fitted on benign images" in "".join(
             element.value for element in report.iterall() if element.keyword == "TextValue"

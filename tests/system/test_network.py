@@ -77,7 +77,8 @@ def test_rules_choose_models_destinations_and_what_reaches_the_record(service, m
             ("malignant", "second", "delivered"),
         ]
         lab.until(lambda: [row.slide_id for row in lab.rows("results") if row.shadow] == [1, 2])
-        assert (len(record.held()), len(research.held())) == (0, 3)
+        assert len(record.held()) == 0
+        assert len(research.held()) == 3
         lab.run("release", 2)
         assert lab.finished(4)[1]["delivery"] == "delivered"
         assert [verdict_of(record.download(instance)) for instance in record.held()] == ["malignant"]
@@ -99,7 +100,9 @@ def test_without_the_archives_commitment_a_report_is_not_delivered(service, tmp_
         lab = service(destinations=[{"name": "pacs", "address": orthanc.address, "commitment": True}])
         lab.take(still(tmp_path))
         (record,) = lab.work()
-        assert (len(orthanc.held()), record["delivery"], "commit" in record["delivery_reason"]) == (1, "pending", True)
+        assert len(orthanc.held()) == 1
+        assert record["delivery"] == "pending"
+        assert "commit" in record["delivery_reason"]
 
 
 def test_tls_with_client_certificates_works_in_both_directions(service, tmp_path):
@@ -117,7 +120,8 @@ def test_tls_with_client_certificates_works_in_both_directions(service, tmp_path
         lab.configure(destinations=[{"name": "pacs", "address": orthanc.address, "tls": True}])
         lab.start()
         orthanc.call("POST", "/modalities/histogate/store", json=orthanc.upload(still(tmp_path)))
-        assert (lab.finished(1)[0]["delivery"], len(orthanc.held())) == ("delivered", 1)
+        assert lab.finished(1)[0]["delivery"] == "delivered"
+        assert len(orthanc.held()) == 1
         assert lab.send(still(tmp_path), ae_title="SCANNER", tls=Tls(**files).context(server=False))
 
 
@@ -132,7 +136,8 @@ def test_stow_failures_are_understood(status, reason, error):
     ).to_json()
     with Endpoint((status, body)) as server, pytest.raises(PeerError) as raised:
         WebClient(server.url, bearer("secret")).store(dataset)
-    assert (raised.type, server.received[0][0]["Authorization"]) == (error, "Bearer secret")
+    assert raised.type == error
+    assert server.received[0][0]["Authorization"] == "Bearer secret"
 
 
 def test_stow_is_a_way_in_for_a_store_token_only(service, tmp_path, lesion_slide):
@@ -155,10 +160,13 @@ def test_stow_is_a_way_in_for_a_store_token_only(service, tmp_path, lesion_slide
     good, foreign = still(tmp_path).read_bytes(), still(tmp_path, SOPClassUID=uid.CTImageStorage).read_bytes()
     assert [post(headers, good).status_code for headers in ({}, viewer)] == [401, 403]
     assert httpx.get(f"{lab.url}/api/results", headers=store).status_code == 403
-    assert (post(store, good[:5000], end=b"").status_code, post(store, b"not DICOM").status_code) == (400, 409)
+    assert post(store, good[:5000], end=b"").status_code == 400
+    assert post(store, b"not DICOM").status_code == 409
     partly = post(store, foreign, good)
-    assert (partly.status_code, partly.json()["00081198"]["Value"][0]["00081197"]["Value"]) == (202, [0x0122])
-    assert (len(lab.finished(2)), list(lab.context.spool.incoming.folder.iterdir())) == (2, [])
+    assert partly.status_code == 202
+    assert partly.json()["00081198"]["Value"][0]["00081197"]["Value"] == [0x0122]
+    assert len(lab.finished(2)) == 2
+    assert list(lab.context.spool.incoming.folder.iterdir()) == []
 
 
 def test_backfill_by_each_protocol_adds_nothing_unless_asked(service, tmp_path, lesion_slide):
@@ -180,7 +188,8 @@ def test_backfill_by_each_protocol_adds_nothing_unless_asked(service, tmp_path, 
         assert "4 retrieved" in backfill("--since", "2024-01-01", "--until", "2024-05-31", "--move")
         assert "7 retrieved" in backfill(source=orthanc.web_url)
         assert {(one["status"], one["delivery"]) for one in lab.finished(13)} == {("analyzed", "none")}
-        assert (orthanc.held(), {job.priority for job in lab.rows("jobs")}) == ([], {1})
+        assert orthanc.held() == []
+        assert {job.priority for job in lab.rows("jobs")} == {1}
         assert ": 1 already here" in backfill("--patient", "OLD-3", "--deliver")
         lab.finished(13)
         assert [orthanc.download(instance).PatientID for instance in orthanc.held()] == ["OLD-3"]

@@ -158,7 +158,8 @@ def test_a_broken_backup_is_refused(backup, service, damage, words):
     lab = service()
     with pytest.raises(HistogateError, match=words):
         lab.run("db", "restore", backup)
-    assert (lab.records(), lab.spooled()) == ([], [])
+    assert lab.records() == []
+    assert lab.spooled() == []
 
 
 def test_a_file_that_was_due_for_its_purge_may_be_absent(backup, service):

@@ -84,7 +84,8 @@ def test_success_is_answered_only_after_the_sync_and_the_record(listen, tmp_path
         raise OSError
 
     (error,) = listen(store=store).send(still(tmp_path))
-    assert (steps, "A700" in str(error)) == (["synced", "recording"], True)
+    assert steps == ["synced", "recording"]
+    assert "A700" in str(error)
 
 
 def test_the_conformance_page_lists_what_is_negotiated(listen):
@@ -129,7 +130,8 @@ def test_long_silences_do_not_abort_either_side(listen, archive, tmp_path):
     client_for(settings, named_destination(settings, archive.address)).store(report)
     time.sleep(45)
     assert list(scanner) == [(path, None)]
-    assert (len(running.digests), len(archive.stored)) == (2, 1)
+    assert len(running.digests) == 2
+    assert len(archive.stored) == 1
 
 
 def test_what_is_not_microscopy_is_refused_when_the_association_opens(listen, tmp_path):
@@ -141,7 +143,8 @@ def test_what_is_not_microscopy_is_refused_when_the_association_opens(listen, tm
 def test_a_nearly_full_disk_refuses_with_its_status_and_keeps_nothing(listen, tmp_path):
     running = listen(reserve_bytes=shutil.disk_usage(tmp_path).total)
     assert ["A700" in str(error) for error in running.send(still(tmp_path), still(tmp_path))] == [True, True]
-    assert (running.digests, list(running.folder.iterdir())) == ([], [])
+    assert running.digests == []
+    assert list(running.folder.iterdir()) == []
 
 
 @pytest.mark.parametrize("ending", ["abort", "stall"])

@@ -39,7 +39,8 @@ SPREADS = {
 @pytest.mark.parametrize("spread", SPREADS)
 def test_every_study_is_found_whatever_the_cap(spread, cap):
     search = Search(Capped(SPREADS[spread], cap))
-    assert (len(search.studies(Query())), search.doubts) == (60, [])
+    assert len(search.studies(Query())) == 60
+    assert search.doubts == []
 
 
 def test_an_archive_without_a_cap_is_asked_little():

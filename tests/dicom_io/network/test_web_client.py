@@ -90,4 +90,5 @@ def test_a_server_with_few_search_keys_lists_every_study(patient_id, refuses_wil
 
     with Endpoint(search=answer) as server:
         search = Search(WebArchive(WebClient(server.url), None, None))
-        assert (len(search.studies(Query(patient_id=patient_id))), search.doubts) == (3, [])
+        assert len(search.studies(Query(patient_id=patient_id))) == 3
+        assert search.doubts == []

@@ -95,17 +95,16 @@ def test_geojson_and_pictures_show_the_lesion_where_it_is(lesion_slide, findings
 def test_the_report_has_the_form_that_slim_draws(tmp_path, lesion_slide, findings):
     report, header = outputs_for(lesion_slide[0].parent, findings)["report.dcm"], read_header(lesion_slide[0])
     assert validator_errors(report, tmp_path) == []
-    assert (report.StudyInstanceUID, report.PatientID, report.VerificationFlag) == (
-        header.StudyInstanceUID,
-        "P-LESION",
-        "UNVERIFIED",
-    )
+    assert report.StudyInstanceUID == header.StudyInstanceUID
+    assert report.PatientID == "P-LESION"
+    assert report.VerificationFlag == "UNVERIFIED"
     assert report.ContentTemplateSequence[0].TemplateIdentifier == "1500"
     assert evidence_of(report) == {
         header.SeriesInstanceUID,
         *(read_header(path).SOPInstanceUID for path in lesion_slide),
     }
-    assert (verdict_of(report), malignancy_of(report)) == ("malignant", pytest.approx(findings.malignancy, abs=1e-5))
+    assert verdict_of(report) == "malignant"
+    assert malignancy_of(report) == pytest.approx(findings.malignancy, abs=1e-5)
     (ours,) = (equipment for equipment in report.ContributingEquipmentSequence if "DeviceUID" in equipment)
     assert (ours.ManufacturerModelName, ours.SoftwareVersions[1]) == findings.model[:2]
     stated = {str(element.value) for element in report.iterall() if element.VR != "SQ"}
@@ -183,12 +182,10 @@ def test_the_report_carries_the_same_patient_in_any_character_set(tmp_path, find
     )
     report = outputs_for(path, findings)["report.dcm"]
     assert validator_errors(report, tmp_path) == []
-    assert (str(report.PatientName), report.StudyDate, report.StudyTime, report.PatientSex) == (
-        name,
-        "20260101",
-        "093000",
-        "",
-    )
+    assert str(report.PatientName) == name
+    assert report.StudyDate == "20260101"
+    assert report.StudyTime == "093000"
+    assert report.PatientSex == ""
 
 
 def test_names_in_pydicoms_character_set_samples_survive(tmp_path, findings):

@@ -78,4 +78,5 @@ def test_a_card_that_cannot_be_used_leaves_the_cpu_in_full_precision(weights, mo
     monkeypatch.setattr(runtime, "has_gpu", lambda: True)
     monkeypatch.setattr(runtime.onnxruntime, "preload_dlls", lambda: None)
     encoder = open_encoder(PRESETS["default"], Runtime())
-    assert (encoder.device, encoder.size_bytes) == ("cpu", weights["dino"].stat().st_size)
+    assert encoder.device == "cpu"
+    assert encoder.size_bytes == weights["dino"].stat().st_size

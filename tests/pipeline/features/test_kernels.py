@@ -67,7 +67,8 @@ def test_only_invariant_hlac_is_the_same_under_flips_and_quarter_turns(image):
         {hlac.describe(view, HlacOptions(image=image, invariant=kind)).tobytes() for view in views}
         for kind in (True, False)
     )
-    assert (len(invariant), len(basic) > 1) == (1, True)
+    assert len(invariant) == 1
+    assert len(basic) > 1
 
 
 @pytest.mark.parametrize(
@@ -83,7 +84,8 @@ def test_three_levels_are_nucleus_cytoplasm_and_background():
 
 
 def test_patches_lie_as_in_the_paper():
-    assert (patch_offsets(700, 150), patch_offsets(460, 150)) == ([0, 138, 275, 412, 550], [0, 155, 310])
+    assert patch_offsets(700, 150) == [0, 138, 275, 412, 550]
+    assert patch_offsets(460, 150) == [0, 155, 310]
 
 
 def test_the_svm_as_matrix_products_decides_like_scikit_learn():

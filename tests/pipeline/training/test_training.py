@@ -133,7 +133,8 @@ def test_training_is_repeatable_and_no_split_shares_a_patient(tmp_path, rows, mo
     assert load_bundle(tmp_path / "a").identity == load_bundle(tmp_path / "b").identity
     assert len(splits) > 100
     assert not any(fitted & tested for fitted, tested in splits)
-    assert (card.patients, card.mpp) == ({"malignant": 5, "normal": 5}, 2.0)
+    assert card.patients == {"malignant": 5, "normal": 5}
+    assert card.mpp == 2.0
     assert card.cross_validation["auc"] > 0.95
 
 
@@ -179,7 +180,10 @@ def test_the_papers_options_train_and_evaluate(tmp_path, rows, aggregation):
     ]
     assert invoke("train", manifest, "--out", tmp_path / "model", *options).exit_code == 0
     recipe = read_card(tmp_path / "model").recipe
-    assert (recipe.mpp, recipe.patch_px, recipe.hlac.image, recipe.hlac.sigmas) == (1.0, 150, "gray", 1)
+    assert recipe.mpp == 1.0
+    assert recipe.patch_px == 150
+    assert recipe.hlac.image == "gray"
+    assert recipe.hlac.sigmas == 1
     write_manifest(manifest, [replace(named[0], label=Label.MALIGNANT), *named[1:]])
     (figures,) = json_lines(
         invoke("evaluate", manifest, "--model", tmp_path / "model", "--json", "--out", tmp_path / "page.html").stdout
@@ -250,7 +254,8 @@ def test_a_bundle_with_a_pickle_or_from_a_newer_release_is_refused(tmp_path, mod
 )
 def test_filters_have_the_class_counts_of_the_papers_table(name, relevant, irrelevant):
     _, is_relevant = filter_tiles(name, [625] * 8)
-    assert (is_relevant.sum(), (~is_relevant).sum()) == (relevant, irrelevant)
+    assert is_relevant.sum() == relevant
+    assert (~is_relevant).sum() == irrelevant
 
 
 def test_breakhis_is_read_from_its_own_folders_and_fold_files(data):
@@ -262,7 +267,8 @@ def test_breakhis_is_read_from_its_own_folders_and_fold_files(data):
         {row.path for row in read_rows(data / "breakhis", magnification=100, fold=fold, side=side)}
         for side in ("train", "test")
     ]
-    assert (len(sides[0] | sides[1]), sides[0] & sides[1]) == (455, set())
+    assert len(sides[0] | sides[1]) == 455
+    assert sides[0] & sides[1] == set()
 
 
 def test_auc_counts_ties_as_half():
@@ -272,7 +278,8 @@ def test_auc_counts_ties_as_half():
 def test_the_starter_is_small_and_states_its_limits():
     card = read_card(None)
     assert sum(path.stat().st_size for path in STARTER.parent.rglob("*")) < 10e6
-    assert (card.tissue, card.stain) == ("breast", "H&E")
+    assert card.tissue == "breast"
+    assert card.stain == "H&E"
     assert "fitted on benign images" in card.caveats[0]
     assert "BreaKHis" in card.training_data
 

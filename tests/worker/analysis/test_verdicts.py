@@ -95,7 +95,9 @@ def test_a_blurred_cancer_has_no_score_in_any_output(service, tmp_path):
     (line,) = csv.DictReader(io.StringIO(lab.run("results", "--csv").stdout))
     assert record["familiar"] is False
     for name in ("malignancy", "subtype", "anomalous", "anomaly_score", "hlac_score"):
-        assert (record[name], getattr(stored, name), line[name]) == (None, None, ""), name
+        assert record[name] is None, name
+        assert getattr(stored, name) is None, name
+        assert line[name] == "", name
     report = next(pydicom.dcmread(io.BytesIO(row.content)) for row in lab.rows("artifacts") if row.name == "report.dcm")
     assert malignancy_of(report) is None
     assert "Normality" not in texts_of(report)

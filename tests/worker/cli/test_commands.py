@@ -23,8 +23,8 @@ from tests.support.servers import Orthanc, program
 from tests.support.service import histogate, invoke, json_lines
 from tests.support.slides import Level, difference, open_slide, pixels_of
 from tests.support.waiting import eventually, free_port
+from worker.cli.analyzing import analyze_inputs
 from worker.intake.files.inputs import find_inputs
-from worker.local.analyzing import analyze_inputs
 
 
 def analyzed(model_dir, *arguments):
@@ -40,7 +40,8 @@ def test_image_files_as_people_save_them_give_the_same_result(tmp_path, model_di
     image.save(tmp_path / "packed.tif", compression="tiff_lzw")
     image.rotate(180).save(tmp_path / "turned.png", exif=turned)
     records = analyzed(model_dir, tmp_path, "--mpp", 1)
-    assert (len(records), len({(record["verdict"], record["malignancy"]) for record in records})) == (4, 1)
+    assert len(records) == 4
+    assert len({(record["verdict"], record["malignancy"]) for record in records}) == 1
 
 
 def test_bad_files_get_their_reason_and_the_rest_is_analyzed(tmp_path, model_dir, lesion_slide):
@@ -59,10 +60,8 @@ def test_bad_files_get_their_reason_and_the_rest_is_analyzed(tmp_path, model_dir
         tmp_path / "out",
     )
     records = json_lines(done.stdout)
-    assert (done.exit_code, [record["status"] for record in records]) == (
-        1,
-        ["failed", "failed", "skipped", "analyzed"],
-    )
+    assert done.exit_code == 1
+    assert [record["status"] for record in records] == ["failed", "failed", "skipped", "analyzed"]
     assert len({tuple(record) for record in records}) == 1
     assert {path.name for path in (tmp_path / "out" / lesion_slide[0].parent.name).iterdir()} == {
         "overview.png",
@@ -84,7 +83,11 @@ def test_every_real_file_is_analyzed_or_skipped_with_a_true_reason(data, model_d
         is_tissue = header.get("SamplesPerPixel") == 3 and (
             header.ImageType[2] == "VOLUME" if is_whole_slide else header.get("NumberOfFrames", 1) == 1
         )
-        assert (record["status"], bool(record["reason"])) == ("analyzed" if is_tissue else "skipped", True), (
+        assert record["status"] == ("analyzed" if is_tissue else "skipped"), (
+            path.name,
+            record["reason"],
+        )
+        assert bool(record["reason"]), (
             path.name,
             record["reason"],
         )
@@ -176,7 +179,8 @@ def test_the_usual_mistakes_get_a_message_and_no_traceback(service, tmp_path, le
         ]
         for arguments, words in mistakes:
             done = histogate(*arguments, check=False)
-            assert (done.returncode, words in done.stderr) == (1, True), done.stderr
+            assert done.returncode == 1, done.stderr
+            assert words in done.stderr, done.stderr
 
 
 def test_stopping_does_not_wait_for_the_slide_in_hand(monkeypatch, tmp_path, model, lesion_slide):
@@ -206,8 +210,10 @@ def test_doctor_says_what_fails_and_how_to_mend_it(service, tmp_path):
     with Orthanc(tmp_path) as orthanc:
         lab = service(send_to=[orthanc.address, orthanc.web_url])
         healthy = lab.run("doctor")
-    assert (healthy.exit_code, healthy.stdout.count("ok  ")) == (0, 8)
+    assert healthy.exit_code == 0
+    assert healthy.stdout.count("ok  ") == 8
     lab.configure(broker_url=f"redis://127.0.0.1:{free_port()}", min_free_gb=1e9, model="gone", device="cuda")
     broken = lab.run("doctor")
-    assert (broken.exit_code, broken.stdout.count("FAIL")) == (1, 5 if has_gpu() else 6)
+    assert broken.exit_code == 1
+    assert broken.stdout.count("FAIL") == (5 if has_gpu() else 6)
     assert all(words in broken.stdout for words in ("Start Redis", "Free some space", "knows us as HISTOGATE"))

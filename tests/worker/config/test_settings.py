@@ -18,12 +18,16 @@ def test_options_beat_variables_which_beat_the_file(load, monkeypatch):
     monkeypatch.setenv("HISTOGATE_HTTP_PORT", "2")
     monkeypatch.setenv("HISTOGATE_SEND_TO", "A@127.0.0.1:1, B@[::1]:2")
     settings = load("dicom_port = 1\nhttp_port = 1\nthreads = 1", http_port=3)
-    assert (settings.threads, settings.dicom_port, settings.http_port, len(settings.archives)) == (1, 2, 3, 2)
+    assert settings.threads == 1
+    assert settings.dicom_port == 2
+    assert settings.http_port == 3
+    assert len(settings.archives) == 2
 
 
 def test_paths_are_relative_to_the_file_as_notepad_saves_it(load, tmp_path):
     settings = load('data_dir = "data"\r\n[[rules]]\r\nname = "a"\r\nmodel = "m"\r\n', "utf-8-sig")
-    assert (settings.data_dir, settings.rules[0].model) == (tmp_path / "data", tmp_path / "m")
+    assert settings.data_dir == tmp_path / "data"
+    assert settings.rules[0].model == tmp_path / "m"
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,8 @@ def test_a_wider_rescan_leaves_the_purged_first_scan_its_result(lab, tmp_path):
     lab.take(*(Level(wider, downsample).save(tmp_path) for downsample in (8, 2)))
     lab.queue_complete()
     records = lab.work()
-    assert (records[0], records[1]["width_px"]) == (first, 1308)
+    assert records[0] == first
+    assert records[1]["width_px"] == 1308
 
 
 def test_the_heat_map_has_the_corrected_size(lab, model, tmp_path, archive):

@@ -113,9 +113,12 @@ def test_a_slide_is_reported_under_the_identity_in_its_name(scanner, archive):
     before = path.stat()
     (record,) = scanner.finish()
     assert [record[name] for name in ("patient_id", "accession", "container_id")] == ["P-7731", "A-1", "B-1"]
-    assert (record["sender"], record["width_px"], record["delivery"]) == ("SCANNER", 2600, "delivered")
+    assert record["sender"] == "SCANNER"
+    assert record["width_px"] == 2600
+    assert record["delivery"] == "delivered"
     assert [(report.PatientID, report.AccessionNumber) for report in archive.reports] == [("P-7731", "A-1")]
-    assert (path.stat().st_ctime_ns, path.read_bytes()) == (before.st_ctime_ns, SLIDE)
+    assert path.stat().st_ctime_ns == before.st_ctime_ns
+    assert path.read_bytes() == SLIDE
     assert list(scanner.context.context.spool.converting.iterdir()) == []
 
 
@@ -149,8 +152,10 @@ def test_without_a_patient_id_the_report_waits_for_a_reviewer(scanner, lab, arch
     scanner.restart(pattern=pattern)
     scanner.write()
     (record,) = scanner.finish()
-    assert (record["patient_id"], record["container_id"]) == ("", "P-7731_A-1_B-1")
-    assert (record["delivery"], archive.attempts) == ("awaiting_release", [])
+    assert record["patient_id"] == ""
+    assert record["container_id"] == "P-7731_A-1_B-1"
+    assert record["delivery"] == "awaiting_release"
+    assert archive.attempts == []
     assert words in record["delivery_reason"]
     lab.run("release", record["id"])
     assert column(lab.work(), "delivery") == ["delivered"]
@@ -208,7 +213,9 @@ def test_a_file_renamed_to_another_patient_is_held_until_an_operator_picks(scann
     scanner.finish()
     path.rename(path.with_name("P-2_A-2_B-1.tiff"))
     _, held = scanner.finish()
-    assert (held["patient_id"], held["reason"][:5], len(archive.reports)) == ("P-2", "Held:", 1)
+    assert held["patient_id"] == "P-2"
+    assert held["reason"][:5] == "Held:"
+    assert len(archive.reports) == 1
     lab.run("pick", held["id"])
     assert column(scanner.finish(), "status") == ["skipped", "analyzed"]
     assert [report.PatientID for report in archive.reports] == ["P-7731", "P-2"]
@@ -234,7 +241,10 @@ def test_a_stalled_copy_says_so_and_is_taken_once_it_is_finished(scanner, lab, t
     for length in (len(whole) // 3, len(whole) // 2):
         scanner.write(name, whole[:length].ljust(len(whole) if preallocated else 0, b"\0"))
         (record,) = scanner.wait()
-        assert (record["id"], record["status"], record["source"], lab.spooled()) == (1, "failed", name, [])
+        assert record["id"] == 1
+        assert record["status"] == "failed"
+        assert record["source"] == name
+        assert lab.spooled() == []
         assert ("ends in zeros" if preallocated else "cut short") in record["reason"]
     scanner.write(name, whole)
     (record,) = scanner.wait()
@@ -259,7 +269,8 @@ def test_zeros_that_may_be_there_for_good_are_waited_on_and_then_reviewed(scanne
     scanner.now_s += 20
     scanner.let_leases_lapse()
     (record,) = scanner.finish()
-    assert (record["delivery"], "has zeros" in record["delivery_reason"]) == ("awaiting_release", True)
+    assert record["delivery"] == "awaiting_release"
+    assert "has zeros" in record["delivery_reason"]
 
 
 def test_the_zeros_that_pad_a_last_tile_delay_nothing(scanner):
@@ -271,7 +282,8 @@ def test_a_file_that_changes_while_it_is_read_is_not_taken(scanner, lab, monkeyp
     convert = taking.to_dicom
     monkeypatch.setattr(taking, "to_dicom", lambda *given: (convert(*given), scanner.write(content=tiff(1)))[0])
     scanner.write()
-    assert (scanner.wait(), lab.spooled()) == ([], [])
+    assert scanner.wait() == []
+    assert lab.spooled() == []
 
 
 def test_bad_files_get_their_reasons_and_the_others_carry_on(scanner, caplog):
@@ -292,8 +304,10 @@ def test_bad_files_get_their_reasons_and_the_others_carry_on(scanner, caplog):
     records = {record["source"]: record for record in scanner.finish()}
     for name, (_, status, words) in bad.items():
         record = records.pop(name.replace("\udcfc", r"\xfc"))
-        assert (record["status"], words in record["reason"]) == (status, True), record
-    assert (column(records.values(), "delivery"), scanner.state().ignored) == (["delivered"], 5)
+        assert record["status"] == status, record
+        assert words in record["reason"], record
+    assert column(records.values(), "delivery") == ["delivered"]
+    assert scanner.state().ignored == 5
     lab = scanner.context
     assert "Doe" not in caplog.text + str(lab.rows("events")) + metrics(lab.context).body.decode()
     assert all("Doe_1_a.czi" in lab.run(*words).stdout for words in (["status"], ["results"], ["results", "--csv"]))
@@ -366,7 +380,8 @@ def test_a_share_that_vanishes_is_named_and_returns_without_repeats(scanner, lab
     assert "FAIL folder SCANNER: Cannot read the folder" in lab.run("doctor").stdout
     away.rename(scanner.folder)
     scanner.write("P-2_A-2_B-2.tiff", tiff(1))
-    assert (column(scanner.wait(), "patient_id"), scanner.state().problem) == (["P-7731", "P-2"], None)
+    assert column(scanner.wait(), "patient_id") == ["P-7731", "P-2"]
+    assert scanner.state().problem is None
 
 
 def test_status_says_when_no_process_watches_a_folder(scanner, lab):
@@ -378,7 +393,8 @@ def test_status_says_when_no_process_watches_a_folder(scanner, lab):
 def test_files_wait_while_the_disk_is_full(scanner):
     scanner.restart(settings={"min_free_gb": 1e9})
     scanner.write()
-    assert (scanner.wait(), scanner.state().problem) == ([], "The spool's disk is too full, so files wait.")
+    assert scanner.wait() == []
+    assert scanner.state().problem == "The spool's disk is too full, so files wait."
     scanner.restart(settings={"min_free_gb": 0})
     assert column(scanner.wait(), "status") == ["queued"]
 
@@ -389,7 +405,8 @@ def test_a_disk_that_fills_during_a_conversion_is_not_the_files_fault(scanner, m
 
     scanner.write()
     monkeypatch.setattr(taking, "to_dicom", fill)
-    assert (scanner.wait(), "too full" in scanner.state().problem) == ([], True)
+    assert scanner.wait() == []
+    assert "too full" in scanner.state().problem
     monkeypatch.undo()
     scanner.let_leases_lapse()
     assert column(scanner.wait(), "status") == ["queued"]
@@ -409,7 +426,8 @@ def test_old_files_come_a_few_at_a_time_behind_new_ones(scanner, lab, monkeypatc
 def test_files_from_before_the_given_day_are_ignored(scanner):
     scanner.restart(since=date(2020, 1, 1))
     os.utime(scanner.write(), (1e9, 1e9))
-    assert (scanner.wait(), scanner.state().ignored) == ([], 1)
+    assert scanner.wait() == []
+    assert scanner.state().ignored == 1
 
 
 @pytest.mark.parametrize(("owner", "step"), [(taking, "to_dicom"), (intake, "lock"), (taking.ledger, "drop_refusals")])
@@ -426,7 +444,8 @@ def test_a_crash_at_any_step_ends_in_one_result(scanner, lab, monkeypatch, owner
         os.utime(path, (0, 0))
     adopt_unrecorded(lab.context)
     assert column(scanner.finish(), "delivery") == ["delivered"]
-    assert (len(lab.rows("results")), len(lab.spooled())) == (1, len(lab.rows("instances")))
+    assert len(lab.rows("results")) == 1
+    assert len(lab.spooled()) == len(lab.rows("instances"))
 
 
 def test_a_file_that_always_ends_the_process_is_given_up(scanner, monkeypatch):
@@ -451,4 +470,5 @@ def test_two_watchers_take_each_file_once(scanner, lab):
         for thread in threads:
             thread.join()
         scanner.now_s += 10
-    assert (column(lab.records(), "status"), len(lab.spooled())) == (["queued"] * 4, 4)
+    assert column(lab.records(), "status") == ["queued"] * 4
+    assert len(lab.spooled()) == 4

@@ -39,7 +39,9 @@ def test_late_levels_that_change_nothing_give_no_second_result(lab, tmp_path, ar
         lab.take(level.save(tmp_path))
         lab.queue_complete()
         lab.work()
-    assert (len(lab.rows("results")), len(archive.reports), len(lab.spooled())) == (1, 1, 4)
+    assert len(lab.rows("results")) == 1
+    assert len(archive.reports) == 1
+    assert len(lab.spooled()) == 4
 
 
 def test_an_incomplete_slide_says_what_is_missing_and_its_late_part_supersedes_it(lab, tmp_path, archive):
@@ -48,11 +50,13 @@ def test_an_incomplete_slide_says_what_is_missing_and_its_late_part_supersedes_i
     assert statuses(lab.queue_complete()) == ["receiving"]
     lab.queue_complete(silence_s=61)
     (early,) = lab.work()
-    assert (early["verdict"], "1 of its 2 parts" in early["reason"]) == ("indeterminate", True)
+    assert early["verdict"] == "indeterminate"
+    assert "1 of its 2 parts" in early["reason"]
     lab.take(first.save(tmp_path))
     lab.queue_complete()
     (late,) = lab.work()
-    assert (late["verdict"], late["supersedes_id"]) == ("benign", early["result_id"])
+    assert late["verdict"] == "benign"
+    assert late["supersedes_id"] == early["result_id"]
     cited = archive.reports[1].PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence[0]
     assert cited.ReferencedSOPInstanceUID == archive.reports[0].SOPInstanceUID
 
@@ -71,7 +75,8 @@ def test_a_label_only_series_is_skipped_after_the_quiet_period(lab, tmp_path):
     lab.take(COARSE.copy(ImageType=["ORIGINAL", "PRIMARY", "LABEL", "NONE"]).save(tmp_path))
     lab.queue_complete(silence_s=61)
     (record,) = lab.work()
-    assert (record["status"], "label image" in record["reason"]) == ("skipped", True)
+    assert record["status"] == "skipped"
+    assert "label image" in record["reason"]
 
 
 def test_a_rescan_gets_its_own_result_and_leaves_the_first_alone(lab, tmp_path):
@@ -81,7 +86,8 @@ def test_a_rescan_gets_its_own_result_and_leaves_the_first_alone(lab, tmp_path):
     lab.take(*(level.copy(FrameOfReferenceUID="1.9").save(tmp_path) for level in (COARSE, FINE)))
     lab.queue_complete()
     records = lab.work()
-    assert (records[0], statuses(records)) == (first, ["analyzed"] * 2)
+    assert records[0] == first
+    assert statuses(records) == ["analyzed"] * 2
     assert [row.slide_id for row in lab.rows("instances")] == [1, 1, 2, 2]
 
 
@@ -107,10 +113,12 @@ def test_a_truncated_image_fails_and_is_mended_by_the_whole_one(lab, tmp_path):
     cut.write_bytes(whole.read_bytes()[:50_000])
     lab.take(cut)
     (record,) = lab.work()
-    assert (record["status"], "cut short" in record["reason"]) == ("failed", True)
+    assert record["status"] == "failed"
+    assert "cut short" in record["reason"]
     lab.take(whole)
     lab.queue_complete()
-    assert (statuses(lab.work()), len(lab.spooled())) == (["analyzed"], 1)
+    assert statuses(lab.work()) == ["analyzed"]
+    assert len(lab.spooled()) == 1
 
 
 def test_other_content_under_one_uid_is_held_until_an_operator_picks(lab, tmp_path, archive):
@@ -121,7 +129,9 @@ def test_other_content_under_one_uid_is_held_until_an_operator_picks(lab, tmp_pa
     lab.work()
     lab.take(save(second, tmp_path), save(second, tmp_path))
     kept, held = lab.work()
-    assert (kept["verdict"], held["status"], held["reason"].startswith("Held")) == ("benign", "failed", True)
+    assert kept["verdict"] == "benign"
+    assert held["status"] == "failed"
+    assert held["reason"].startswith("Held")
     with pytest.raises(ActionError, match="it is held"):
         act(lab.context, "retry", held["id"], "test")
     act(lab.context, "pick", held["id"], "test")
@@ -130,14 +140,16 @@ def test_other_content_under_one_uid_is_held_until_an_operator_picks(lab, tmp_pa
         ("analyzed", "malignant"),
         ("skipped", None),
     ]
-    assert ("PredecessorDocumentsSequence" in archive.reports[1], len(lab.spooled())) == (True, 1)
+    assert "PredecessorDocumentsSequence" in archive.reports[1]
+    assert len(lab.spooled()) == 1
 
 
 def test_discarding_the_held_version_keeps_the_first(lab, tmp_path):
     lab.take(FINE.save(tmp_path), COARSE.copy(**OTHER_PATIENT).save(tmp_path))
     act(lab.context, "discard", 2, "test")
     lab.queue_complete()
-    assert (statuses(lab.work()), len(lab.spooled())) == (["analyzed", "skipped"], 1)
+    assert statuses(lab.work()) == ["analyzed", "skipped"]
+    assert len(lab.spooled()) == 1
 
 
 @pytest.mark.parametrize("same_uids", [True, False])
@@ -166,15 +178,15 @@ def test_header_text_never_becomes_a_path_or_sql(lab, tmp_path):
     subject = Subject("'; DROP TABLE slides; --", "a\0b", study_uid="../../study")
     lab.take(still(tmp_path, subject=subject, SOPInstanceUID="../../../escaped", SeriesInstanceUID="/etc/x"))
     (record,) = lab.work()
-    assert (record["status"], record["patient_id"], record["patient_name"]) == ("analyzed", subject.patient_id, "ab")
+    assert record["status"] == "analyzed"
+    assert record["patient_id"] == subject.patient_id
+    assert record["patient_name"] == "ab"
     assert [path.stem.isalnum() for path in lab.spooled()] == [True]
 
 
 def test_an_image_without_a_study_is_stored_and_says_why_it_is_not_delivered(lab, tmp_path):
     lab.take(still(tmp_path, StudyInstanceUID=""))
     (record,) = lab.work()
-    assert (record["verdict"], record["delivery"], "Study Instance UID" in record["delivery_reason"]) == (
-        "benign",
-        "undeliverable",
-        True,
-    )
+    assert record["verdict"] == "benign"
+    assert record["delivery"] == "undeliverable"
+    assert "Study Instance UID" in record["delivery_reason"]

@@ -57,7 +57,9 @@ def scan_twice(lab, folder, first_sender="FIRST", between=lambda: None, **second
 
 def test_a_rescan_is_recorded_under_its_own_names(lab, tmp_path):
     _, rescan = scan_twice(lab, tmp_path, ContainerIdentifier="GLASS-2", AccessionNumber="ACC-2")
-    assert (rescan["container_id"], rescan["accession"], rescan["sender"]) == ("GLASS-2", "ACC-2", "SECOND")
+    assert rescan["container_id"] == "GLASS-2"
+    assert rescan["accession"] == "ACC-2"
+    assert rescan["sender"] == "SECOND"
 
 
 def test_a_rescan_meets_the_rule_of_its_own_sender(lab, tmp_path):

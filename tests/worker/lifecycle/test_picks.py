@@ -101,14 +101,16 @@ def test_a_replaced_versions_report_stays_when_the_picked_one_is_skipped(lab, un
     pick(lab, unsent, SeriesDescription="Ki67")
     lab.work()
     assert lab.run("resend", 1).exit_code == 1
-    assert (archive.reports, states(lab)[0]) == ([], "reanalysis_failed")
+    assert archive.reports == []
+    assert states(lab)[0] == "reanalysis_failed"
 
 
 def test_a_picked_version_whose_analysis_is_cancelled_needs_attention(lab, unsent, archive):
     pick(lab, unsent, AccessionNumber="ACC-RIGHT")
     assert [lab.run("cancel", 1).exit_code for _ in range(2)] == [0, 1]
     lab.work()
-    assert (archive.reports, states(lab)[0]) == ([], "reanalysis_failed")
+    assert archive.reports == []
+    assert states(lab)[0] == "reanalysis_failed"
     lab.run("retry", 1)
     lab.work()
     assert [report.AccessionNumber for report in archive.reports] == ["ACC-RIGHT"]
@@ -179,7 +181,8 @@ def test_a_restore_beside_a_later_spool_sends_nothing_unreviewed(service, tmp_pa
     archive.answer = lambda _: 0
     lab.configure(database_url=f"sqlite:///{tmp_path}/new.db")
     assert "waits for a reviewer" in lab.run("db", "restore", tmp_path / "backup").stderr
-    assert (lab.work()[0]["delivery"], archive.reports) == ("awaiting_release", [])
+    assert lab.work()[0]["delivery"] == "awaiting_release"
+    assert archive.reports == []
     assert states(lab)[1:] == ([] if is_purged else ["conflict"])
 
 

@@ -43,7 +43,9 @@ def test_work_that_runs_twice_has_its_effects_once(lab, tmp_path, archive, monke
     during_analysis(monkeypatch, given_to_another_worker)
     lab.work()
     lab.work()
-    assert (lab.rows("jobs")[0].attempts, len(lab.rows("results")), len(archive.attempts)) == (2, 1, 1)
+    assert lab.rows("jobs")[0].attempts == 2
+    assert len(lab.rows("results")) == 1
+    assert len(archive.attempts) == 1
 
 
 def test_a_job_is_claimed_by_one_worker_at_a_time(lab, tmp_path):
@@ -55,7 +57,8 @@ def test_a_job_is_claimed_by_one_worker_at_a_time(lab, tmp_path):
 def test_a_cancelled_job_leaves_no_result_and_can_be_retried(lab, tmp_path, monkeypatch):
     lab.take(still(tmp_path))
     during_analysis(monkeypatch, lambda: lab.run("cancel", 1))
-    assert (lab.work()[0]["status"], lab.rows("results")) == ("failed", [])
+    assert lab.work()[0]["status"] == "failed"
+    assert lab.rows("results") == []
     lab.run("retry", "--all")
     assert lab.work()[0]["status"] == "analyzed"
     kinds = [event.kind for event in lab.rows("events")]
@@ -133,7 +136,8 @@ def test_an_outage_is_waited_out_and_the_retry_sends_the_same_bytes(lab, tmp_pat
     assert delays_s[3] < delays_s[6] < 290 < delays_s[-1] <= 300
     archive.answer = lambda _: 0xB000
     assert lab.work()[0]["delivery"] == "delivered"
-    assert (len(archive.attempts), len(set(archive.attempts))) == (15, 1)
+    assert len(archive.attempts) == 15
+    assert len(set(archive.attempts)) == 1
 
 
 def test_a_permanent_refusal_is_visible_and_can_be_retried(lab, tmp_path, archive):
@@ -170,15 +174,14 @@ def test_retention_purges_only_what_is_finished(lab, tmp_path, archive):
     assert len(lab.spooled()) == 4
     lab.configure(retention_days=0)
     purge(lab.context)
-    assert ([bool(slide.purged_at) for slide in lab.rows("slides")], len(lab.spooled())) == (
-        [True, False, False, True],
-        2,
-    )
+    assert [bool(slide.purged_at) for slide in lab.rows("slides")] == [True, False, False, True]
+    assert len(lab.spooled()) == 2
     with pytest.raises(ActionError, match="purged"):
         act(lab.context, "reanalyze", 1, "test")
     lab.take(done)
     act(lab.context, "reanalyze", 1, "test")
-    assert (lab.work()[0]["supersedes_id"], len(lab.records())) == (1, 4)
+    assert lab.work()[0]["supersedes_id"] == 1
+    assert len(lab.records()) == 4
     lab.run("discard", 3)
     assert len(lab.spooled()) == 2
 
@@ -193,7 +196,8 @@ def test_a_file_whose_row_was_never_committed_is_adopted(lab, tmp_path):
         ("P-1", "analyzed"),
         ("P-2", "analyzed"),
     ]
-    assert (orphan.exists(), len(lab.spooled())) == (False, 2)
+    assert not orphan.exists()
+    assert len(lab.spooled()) == 2
 
 
 def test_erasing_a_patient_leaves_no_trace(lab, tmp_path):
@@ -203,4 +207,6 @@ def test_erasing_a_patient_leaves_no_trace(lab, tmp_path):
     assert [record["patient_id"] for record in lab.records()] == ["P-1"]
     assert {row.result_id for row in lab.rows("artifacts")} == {2}
     stored = b"".join(path.read_bytes() for path in lab.settings.data_dir.rglob("*") if path.is_file())
-    assert (b"ERASE-7731" in stored, b"Erasable" in stored, b"Synthetic^1" in stored) == (False, False, True)
+    assert b"ERASE-7731" not in stored
+    assert b"Erasable" not in stored
+    assert b"Synthetic^1" in stored

@@ -101,7 +101,8 @@ def test_erasing_a_held_correction_does_not_send_the_contested_report(lab, tmp_p
     lab.take(first, changed(first, PatientID="P-RIGHT"))
     lab.work()
     lab.run("erase", "P-RIGHT", "--yes")
-    assert (lab.work()[0]["delivery"], recipients(archive)) == ("awaiting_release", [])
+    assert lab.work()[0]["delivery"] == "awaiting_release"
+    assert recipients(archive) == []
 
 
 def test_a_report_and_a_notice_that_were_superseded_during_an_outage_never_leave(lab, tmp_path, archive):
@@ -164,7 +165,8 @@ def test_an_archive_that_takes_only_some_verdicts_hears_when_its_report_is_super
     lab.take(changed(first, PixelData=pydicom.dcmread(still(tmp_path)).PixelData))
     lab.run("pick", 2)
     lab.queue_complete()
-    assert (lab.work()[0]["verdict"], len(archive.reports)) == ("benign", 2)
+    assert lab.work()[0]["verdict"] == "benign"
+    assert len(archive.reports) == 2
 
 
 def test_a_result_stands_during_a_reanalysis_and_after_its_cancellation(lab, tmp_path):
@@ -182,7 +184,9 @@ def test_a_result_stands_when_a_reanalysis_fails(lab, tmp_path):
     lab.run("reanalyze", 1)
     lab.spooled()[0].unlink()
     (record,) = lab.work()
-    assert (record["status"], record["verdict"], record["delivery"]) == ("analyzed", "malignant", "delivered")
+    assert record["status"] == "analyzed"
+    assert record["verdict"] == "malignant"
+    assert record["delivery"] == "delivered"
     assert "the earlier one stands" in console(lab).get("/queue").text
 
 
@@ -218,7 +222,8 @@ def test_pressing_a_button_twice_has_its_effect_once(lab, tmp_path, archive, act
     for _ in range(2):
         console(lab).post(url).raise_for_status()
         lab.work()
-    assert (len(lab.rows("results")), len(archive.attempts)) == (result_count, 2)
+    assert len(lab.rows("results")) == result_count
+    assert len(archive.attempts) == 2
 
 
 def test_a_command_may_name_the_version(lab, tmp_path):
@@ -275,7 +280,8 @@ def test_waiting_reports_follow_a_corrected_port(lab, tmp_path, archive, mend):
     lab.work()
     lab.configure(send_to=[archive.address])
     mend(lab)
-    assert (lab.work()[0]["delivery"], recipients(archive)) == ("delivered", ["P-0"])
+    assert lab.work()[0]["delivery"] == "delivered"
+    assert recipients(archive) == ["P-0"]
 
 
 @pytest.fixture
@@ -323,7 +329,8 @@ def test_a_slide_that_is_never_purged_is_listed_with_its_disk_use(lab, tmp_path,
     (listed,) = json.loads(lab.run("status", "--json").stdout).get("needs_attention", [])
     assert listed["disk_mb"] == pytest.approx(size_mb, abs=0.01)
     console(lab).post(*buttons(lab, "/queue", "discard")).raise_for_status()
-    assert (lab.spooled(), lab.records()[0]["status"]) == ([], "analyzed")
+    assert lab.spooled() == []
+    assert lab.records()[0]["status"] == "analyzed"
 
 
 def test_a_slide_with_every_tile_corrupt_has_failed(lab, tmp_path):

@@ -79,7 +79,8 @@ def test_a_purge_during_the_backup_is_no_flaw(lab, service, tmp_path, monkeypatc
         lab.run("db", "backup", tmp_path / "backup")
     target = service()
     target.run("db", "restore", tmp_path / "backup")
-    assert (target.records(), target.spooled()) == (lab.records(), [])
+    assert target.records() == lab.records()
+    assert target.spooled() == []
 
 
 def test_a_file_that_the_spool_has_lost_is_reported(lab, tmp_path):
@@ -110,7 +111,8 @@ def test_a_site_moves_to_postgresql_in_its_own_folder(lab, postgres_url):
     records, files = lab.records(), lab.spooled()
     lab.configure(database_url=postgres_url)
     lab.run("db", "restore", lab.settings.data_dir)
-    assert (lab.records(), lab.spooled()) == (records, files)
+    assert lab.records() == records
+    assert lab.spooled() == files
 
 
 def ids_of_a_new_slide(lab, tmp_path, seed):

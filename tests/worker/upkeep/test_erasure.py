@@ -48,7 +48,8 @@ def test_a_recovered_file_stays_while_it_cannot_be_recorded(lab, monkeypatch):
 def test_the_report_of_a_recovered_file_waits_for_a_reviewer(lab, archive):
     lab.context.spool.keep(still(lab.context.spool.incoming.folder))
     an_hour_later(lab)
-    assert ([record["delivery"] for record in lab.work()], archive.attempts) == (["awaiting_release"], [])
+    assert [record["delivery"] for record in lab.work()] == ["awaiting_release"]
+    assert archive.attempts == []
 
 
 @pytest.mark.parametrize("words", [["P-1"], ["--accession", "ACC-1"]])
@@ -59,14 +60,16 @@ def test_files_that_a_crash_left_are_erased_too(lab, words):
     half_converted = still(spool.converting / "workspace", 1)
     lab.run("erase", *words, "--yes")
     an_hour_later(lab)
-    assert (patients(lab), half_converted.exists()) == (["P-2"], False)
+    assert patients(lab) == ["P-2"]
+    assert not half_converted.exists()
 
 
 def test_erasing_an_accession_keeps_the_patients_others(lab, tmp_path):
     lab.take(still(tmp_path, 1), still(tmp_path, 2, PatientID="P-1"))
     shown = lab.run("erase", "--accession", "ACC-1", "--yes").stdout
     assert shown.splitlines()[1].split() == ["P-1", "Synthetic^1", "ACC-1", "1"]
-    assert ([record["accession"] for record in lab.records()], len(lab.spooled())) == (["ACC-2"], 1)
+    assert [record["accession"] for record in lab.records()] == ["ACC-2"]
+    assert len(lab.spooled()) == 1
 
 
 def test_an_accession_of_two_patients_needs_the_patient_id(lab, tmp_path):
@@ -105,7 +108,8 @@ def test_a_held_correction_takes_the_erased_versions_place(lab, tmp_path):
     lab.run("erase", "P-1", "--yes")
     lab.queue_complete()
     second, third = lab.work()
-    assert (second["patient_id"], second["delivery"]) == ("P-2", "awaiting_release")
+    assert second["patient_id"] == "P-2"
+    assert second["delivery"] == "awaiting_release"
     assert lab.run("pick", third["id"]).exit_code == 0
 
 

@@ -79,7 +79,8 @@ def test_a_bad_filter_names_its_cause(lab):
         ("since=2026-02-01&until=2026-01-01", "later than"),
     ]:
         answer = client.get(f"/api/results?{query}")
-        assert (answer.status_code, words in answer.json()["detail"]) == (400, True), answer.text
+        assert answer.status_code == 400, answer.text
+        assert words in answer.json()["detail"], answer.text
     with pytest.raises(FilterError, match="YYYY-MM-DD"):
         lab.run("results", "--since", "yesterday")
 
@@ -90,16 +91,16 @@ def test_text_stays_text_in_a_spreadsheet(lab):
         lab.run("results", "--csv", "--order", "oldest").stdout,
     ):
         rows = list(csv.DictReader(io.StringIO(text)))
-        assert (len(rows), rows[0]["patient_name"], float(rows[0]["malignancy"]) < 0.5) == (5, "'=HYPERLINK(1)", True)
+        assert len(rows) == 5
+        assert rows[0]["patient_name"] == "'=HYPERLINK(1)"
+        assert float(rows[0]["malignancy"]) < 0.5
 
 
 def test_a_case_follows_its_worst_slide(lab):
     case = client_of(lab, "viewer").get("/api/results/1/case").json()
-    assert (case["finding"], case["analyzed_count"], [slide["id"] for slide in case["slides"]]) == (
-        "indeterminate",
-        2,
-        [3, 1],
-    )
+    assert case["finding"] == "indeterminate"
+    assert case["analyzed_count"] == 2
+    assert [slide["id"] for slide in case["slides"]] == [3, 1]
 
 
 def test_nothing_with_patient_data_answers_without_a_sign_in(lab):
@@ -120,7 +121,8 @@ def test_nothing_with_patient_data_answers_without_a_sign_in(lab):
         client.get(path).headers["location"] for path in ("/", "/queue", "/labels", "/slides/1", "/slides/1/case")
     } == {"/sign-in"}
     assert 'histogate_slides{status="analyzed"} 3.0' in client.get("/metrics").text
-    assert (answers["/healthz"], answers["/readyz"]) == (200, 503)
+    assert answers["/healthz"] == 200
+    assert answers["/readyz"] == 503
 
 
 def test_roles_limit_what_may_be_changed_and_all_is_audited(lab):

@@ -52,7 +52,8 @@ def with_peak_bytes(action):
 def test_a_deflated_instance_is_refused_without_being_inflated(lab, post, deflated):
     answer, peak_bytes = with_peak_bytes(lambda: post(deflated))
     (failure,) = pydicom.Dataset.from_json(answer.json()).FailedSOPSequence
-    assert (answer.status_code, failure.FailureReason) == (409, 0xC122)
+    assert answer.status_code == 409
+    assert failure.FailureReason == 0xC122
     assert peak_bytes < HELD_BYTES / 4
     assert lab.records() == []
 
@@ -64,10 +65,12 @@ def test_the_sweep_does_not_inflate_an_instance_that_is_arriving(lab, deflated):
 
 def test_a_boundary_that_is_far_too_long_is_a_bad_request(post, tmp_path):
     answer = post(still(tmp_path).read_bytes(), boundary="b" * 300)
-    assert (answer.status_code, "boundary" in answer.text) == (400, True)
+    assert answer.status_code == 400
+    assert "boundary" in answer.text
 
 
 def test_a_flood_of_empty_parts_is_cut_off(lab, post):
     answer = post(*[b"x"] * 5000)
-    assert (answer.status_code, "not DICOM" in answer.text) == (400, True)
+    assert answer.status_code == 400
+    assert "not DICOM" in answer.text
     assert list(lab.context.spool.incoming.folder.iterdir()) == []
