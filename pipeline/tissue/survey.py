@@ -10,11 +10,13 @@ import numpy as np
 from pipeline.arrays import Floats, Mask, Pixels
 from pipeline.slides.pixels import resample
 from pipeline.slides.protocol import Box, Reading, Slide
+from pipeline.slides.scale import false_size
 from pipeline.tissue.grid import Cell, Grid
 from pipeline.tissue.ink import find_ink
 from pipeline.tissue.mask import find_tissue, glass_color
 
-MAX_SURVEY_PX = 4096
+SURVEY_MPP = 8
+MIN_SURVEY_PX, MAX_SURVEY_PX = 64, 4096
 BLOCK_PX = 512
 OVERVIEW_PX = 1024
 
@@ -26,9 +28,13 @@ class Survey:
     # Tissue, and whatever could not be read and so might be tissue.
     wanted: Mask
     ink: Mask
-    pixel_mm2: float
+    mpp: float
     image_width_px: int
     image_height_px: int
+
+    @property
+    def pixel_mm2(self) -> float:
+        return (self.mpp / 1000) ** 2
 
     def cells(self, grid: Grid) -> Iterator[Cell]:
         return (
@@ -58,15 +64,30 @@ class Survey:
         return crop
 
 
-def survey(slide: Slide, mpp: float, pool: Executor, tick: Callable[[], None]) -> Survey:
+def can_survey(slide: Slide) -> bool:
+    """Areas and focus mean nothing without a pixel size that can be believed."""
+    size = slide.pixel_size
+    return bool(size and not false_size(slide.width_px, slide.height_px, size, is_whole_slide=slide.is_whole_slide))
+
+
+def survey(slide: Slide, field_mask_mpp: float | None, pool: Executor, tick: Callable[[], None]) -> Survey:
+    """`field_mask_mpp` is the scale at which a model finds tissue in its fields. It decides nothing but `glass`."""
     assert slide.pixel_size
-    width_um, height_um = slide.width_px * slide.pixel_size.x_um, slide.height_px * slide.pixel_size.y_um
-    mpp = max(mpp, max(width_um, height_um) / MAX_SURVEY_PX)
-    pixels, unread = read_whole(slide, max(1, round(width_um / mpp)), max(1, round(height_um / mpp)), pool, tick)
+    sides_um = np.array([slide.width_px, slide.height_px]) * slide.pixel_size
+
+    def read_at(mpp: float) -> Reading:
+        width_px, height_px = (max(1, round(side_um / mpp)) for side_um in sides_um.tolist())
+        return read_whole(slide, width_px, height_px, pool, tick)
+
+    finest_mpp = float(sides_um.max() / MAX_SURVEY_PX)
+    mpp = max(min(SURVEY_MPP, float(sides_um.max() / MIN_SURVEY_PX)), finest_mpp, *slide.pixel_size)
+    pixels, unread = read_at(mpp)
     glass = glass_color(pixels)
     wanted = find_tissue(pixels, mpp, glass) | unread
     ink = find_ink(pixels, mpp, glass, wanted)
-    return Survey(pixels, glass, wanted, ink, (mpp / 1000) ** 2, slide.width_px, slide.height_px)
+    if (glass_mpp := max(field_mask_mpp or mpp, finest_mpp)) != mpp:
+        glass = glass_color(read_at(glass_mpp).pixels)
+    return Survey(pixels, glass, wanted, ink, mpp, slide.width_px, slide.height_px)
 
 
 def overview(slide: Slide, surveyed: Survey | None, pool: Executor, tick: Callable[[], None]) -> Pixels:
