@@ -1,7 +1,9 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from dicom_io.writing.images import Subject, write_slide
 from pipeline.analysis import Model
@@ -12,6 +14,15 @@ from pipeline.synthetic.drawing import TISSUE, synthetic_slide
 from tests.support.servers import Archive, Postgres, Redis
 from tests.support.service import Service
 from worker.cli.demo import train_synthetic_model
+
+# It outlasts the run, so that a machine downloads the weights once.
+CACHE = Path(tempfile.gettempdir()) / f"histogate-test-cache-{os.getuid()}"
+
+
+def pytest_configure():
+    """Before any test module is imported, since the hub's client reads these as it loads."""
+    CACHE.mkdir(0o700, exist_ok=True)
+    os.environ.update(XDG_CACHE_HOME=str(CACHE), HF_HUB_CACHE=str(CACHE / "huggingface" / "hub"))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -50,7 +61,8 @@ def data():
 @pytest.fixture(scope="session")
 def weights():
     try:
-        return {name: backbone_graph(name, None) for name in ("dino", "inception")}
+        with FileLock(CACHE / "weights.lock"):
+            return {name: backbone_graph(name, None) for name in ("dino", "inception")}
     except ModelError as error:
         pytest.skip(f"needs the published weights: {error}")
 
@@ -58,7 +70,12 @@ def weights():
 @pytest.fixture(scope="session")
 def model_dir(tmp_path_factory):
     """Trained on synthetic fields and validated on synthetic slides, which lie beside it."""
-    return train_synthetic_model(tmp_path_factory.mktemp("synthetic"))
+    own = tmp_path_factory.getbasetemp()
+    # The processes of one run share it, so no test may change it.
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "synthetic"
+    folder.mkdir(exist_ok=True)
+    with FileLock(folder / "lock"):
+        return folder / "model" if (folder / "model").exists() else train_synthetic_model(folder)
 
 
 @pytest.fixture(scope="session")
