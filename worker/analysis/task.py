@@ -59,19 +59,23 @@ class AnalysisTask:
         importlib.import_module("dicom_io.writing.segmentation")
         return devices[-1]
 
-    def run(self, job_id: int) -> None:
-        """More urgent jobs go first, whatever order the broker keeps. Their own messages then find nothing to do."""
+    def run(self, job_id: int) -> list[str]:
+        """Returns the cause of each attempt that failed, once it is recorded.
+
+        More urgent jobs go first, whatever order the broker keeps. Their own messages then find nothing to do.
+        """
+        failures = []
         while True:
             with self.context.database.write() as connection:
                 next_id = job_lifecycle.more_urgent_job(connection, job_id) or job_id
                 job = job_lifecycle.claim_job(connection, next_id, self.name, self.context.settings.lease_s)
-            if job:
-                self._attempt(job)
+            if job and (cause := self._attempt(job)):
+                failures.append(f"Slide {job.slide_id}: {cause}")
             if job is None or next_id == job_id:
-                return
+                return failures
 
-    def _attempt(self, job: Job) -> None:
-        """Raises `DeviceError` if this process must end."""
+    def _attempt(self, job: Job) -> str | None:
+        """Returns the cause if it failed. Raises `DeviceError` if this process must end."""
         explained = (TakenAwayError, NotAnalyzableError, UnreadableError, OperationalError)
         try:
             with self._watched(job) as watch, blaming_device(self.models, unless=explained):
@@ -83,6 +87,9 @@ class AnalysisTask:
                 self._record_failure(connection, job, error)
             if isinstance(error, DeviceError):
                 raise
+            if not isinstance(error, NotAnalyzableError):
+                return describe_error(error)
+        return None
 
     def _record_failure(self, connection: Connection, job: Job, error: Exception) -> None:
         cause = describe_error(error)

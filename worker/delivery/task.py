@@ -18,12 +18,13 @@ class DeliveryTask:
     def __init__(self, context: Context, name: str) -> None:
         self.context, self.name = context, name
 
-    def run(self, delivery_id: int) -> None:
+    def run(self, delivery_id: int) -> list[str]:
+        """Returns the cause if the attempt failed, once it is recorded."""
         settings, database = self.context.settings, self.context.database
         with database.write() as connection:
             delivery = deliveries.claim_delivery(connection, delivery_id, self.name, settings.lease_s)
         if delivery is None:
-            return
+            return []
         try:
             with Periodic(settings.lease_s / 4, partial(self._renew, delivery), "Cannot renew the delivery's lease."):
                 outcome = self._send(delivery)
@@ -31,12 +32,13 @@ class DeliveryTask:
             cause, refused = describe_error(error), isinstance(error, RefusedError)
             with database.write() as connection:
                 deliveries.retry_delivery(connection, settings, delivery, cause, refused=refused)
-            return
+            return [f"Delivery {delivery.id}: {cause}"]
         with database.write() as connection:
             if outcome == Outcome.DELIVERED:
                 deliveries.mark_delivered(connection, delivery)
             else:
                 deliveries.await_commitment(connection, delivery, COMMITMENT_WAIT_S)
+        return []
 
     def _renew(self, delivery: Delivery) -> None:
         with self.context.database.write() as connection:

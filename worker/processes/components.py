@@ -117,7 +117,7 @@ def consume(context: Context, component: str, ready: Callable[[], None]) -> None
     from worker.processes.broker import ANALYSIS_QUEUE, TASK, Publisher, celery_app, delivery_queue
 
     name, device = process_name(os.getpid()), None
-    run: Callable[[int], None]
+    run: Callable[[int], object]
     if component == ANALYSIS:
         from worker.analysis.task import AnalysisTask
 
