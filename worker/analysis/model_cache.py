@@ -1,7 +1,8 @@
 """The models that one process has loaded, within a memory budget."""
 
-from collections import OrderedDict
 from pathlib import Path
+
+from cachetools import LRUCache
 
 from pipeline.analysis import Model
 from pipeline.encoders.runtime import Runtime, usable_cores
@@ -16,8 +17,11 @@ def runtime_of(settings: Settings) -> Runtime:
 class Models:
     def __init__(self, settings: Settings) -> None:
         self.runtime = runtime_of(settings)
-        self.budget_bytes = settings.model_memory_mb * 2**20
-        self.loaded: OrderedDict[tuple[Path | None, float], Model] = OrderedDict()
+        budget_bytes = settings.model_memory_mb * 2**20
+        # A model that is larger than the budget is kept all the same, alone.
+        self.loaded: LRUCache[tuple[Path | None, float], Model] = LRUCache(
+            budget_bytes, getsizeof=lambda model: min(model.size_bytes, budget_bytes)
+        )
 
     def get(self, folder: Path | None) -> Model:
         """The one used longest ago makes room. A bundle that was trained again is loaded again."""
@@ -25,7 +29,4 @@ class Models:
         key = (folder, card.stat().st_mtime if card.exists() else 0)
         if key not in self.loaded:
             self.loaded[key] = Model(folder, self.runtime)
-        self.loaded.move_to_end(key)
-        while len(self.loaded) > 1 and sum(model.size_bytes for model in self.loaded.values()) > self.budget_bytes:
-            self.loaded.popitem(last=False)
         return self.loaded[key]

@@ -26,7 +26,6 @@ from worker.processes.broker import celery_app
 from worker.processes.components import CONSOLE, LISTENER, check_exposure
 from worker.storage.database import Database, database_url
 from worker.storage.spool import Spool
-from worker.storage.tables import REVISION
 
 
 class Check(NamedTuple):
@@ -93,7 +92,7 @@ def _database(settings: Settings) -> str:
                 f"{destination['pending']} deliveries wait for {destination['name']}, which these settings lack. "
                 "Add it again under that name."
             )
-    return f"{context.database.name} has revision {REVISION}."
+    return f"{context.database.name} has revision {context.database.revision()}."
 
 
 def _broker(settings: Settings) -> str:

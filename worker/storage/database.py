@@ -5,17 +5,22 @@ import weakref
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from importlib.resources import files
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Select, create_engine, event, func, inspect, make_url, select, text
+from alembic import command
+from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection, Select, create_engine, event, func, make_url, select
 from sqlalchemy.exc import DBAPIError
 
 from pipeline.errors import HistogateError
 from worker.config.settings import Settings
-from worker.storage.tables import REVISION
 
+# By its place and not by its name, which another package on the path may have too.
+MIGRATIONS = Path(__file__).parents[2] / "migrations"
 SQLITE_FILE = "histogate.db"
 SQLITE_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
 
@@ -26,6 +31,11 @@ class DatabaseError(HistogateError):
 
 def database_url(settings: Settings) -> str:
     return settings.database_url or f"sqlite:///{settings.data_dir / SQLITE_FILE}"
+
+
+@cache
+def head_revision() -> str | None:
+    return ScriptDirectory(MIGRATIONS).get_current_head()
 
 
 class Database:
@@ -62,9 +72,7 @@ class Database:
             return None
         try:
             with self.read() as connection:
-                if not inspect(connection).has_table("alembic_version"):
-                    return None
-                return connection.scalar(text("SELECT version_num FROM alembic_version"))  # type: ignore[no-any-return]
+                return MigrationContext.configure(connection).get_current_revision()
         except DBAPIError as error:
             cause = str(error.orig).splitlines()[0]
             raise DatabaseError(f"Cannot open the database {self.name}: {cause}") from error
@@ -81,22 +89,19 @@ class Database:
         return revision
 
     def check(self) -> "Database":
-        if (revision := self.known_revision()) != REVISION:
+        if (revision := self.known_revision()) != head_revision():
             raise DatabaseError(f"The database has revision {revision}. Back it up and run `histogate db upgrade`.")
         return self
 
-    def upgrade(self, target: str = REVISION) -> "Database":
-        if (revision := self.revision()) == target:
+    def upgrade(self, target: str = "head") -> "Database":
+        if (revision := self.revision()) in (target, head_revision()):
             return self
         self._refuse_newer(revision)
-        from alembic import command
-        from alembic.config import Config
-
         if self.file:
             self.file.touch(0o600)
         with self._changing_schema() as connection:
             config = Config(attributes={"connection": connection})
-            config.set_main_option("script_location", str(files("migrations")).replace("%", "%%"))
+            config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
             command.upgrade(config, target)
         return self
 
@@ -113,9 +118,9 @@ class Database:
             yield connection
 
     def _refuse_newer(self, revision: str | None) -> None:
-        if revision and revision > REVISION:
+        if revision and revision > (head := str(head_revision())):
             raise DatabaseError(
-                f"The database has revision {revision}, and this release knows only {REVISION}. Upgrade Histogate."
+                f"The database has revision {revision}, and this release knows only {head}. Upgrade Histogate."
             )
 
 

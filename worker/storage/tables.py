@@ -34,7 +34,6 @@ from worker.storage.states import (
     Status,
 )
 
-REVISION = "0004"
 MAX_ID = 2**31 - 1
 
 

@@ -1,4 +1,4 @@
-import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -79,13 +79,13 @@ def test_the_real_slides_stain_suits_the_starter(data):
     )
 
 
-def test_models_are_kept_within_the_memory_budget(tmp_path, model_dir):
-    folders = [shutil.copytree(model_dir, tmp_path / name) for name in "abc"]
-    models = Models(Settings())
-    models.budget_bytes = 2.5 * models.get(folders[0]).size_bytes
-    for folder in (folders[1], folders[0], folders[2]):
+def test_models_are_kept_within_the_memory_budget(monkeypatch, tmp_path):
+    folders = [tmp_path / name for name in "abc"]
+    models = Models(Settings(model_memory_mb=1))
+    monkeypatch.setattr("worker.analysis.model_cache.Model", lambda *_: SimpleNamespace(size_bytes=400_000))
+    for folder in (folders[0], folders[1], folders[0], folders[2]):
         models.get(folder)
-    assert [folder for folder, _ in models.loaded] == [folders[0], folders[2]]
+    assert {folder for folder, _ in models.loaded} == {folders[0], folders[2]}
 
 
 def test_the_route_command_shows_the_rule(service, tmp_path):

@@ -11,8 +11,8 @@ from tests.support.slides import still
 from worker.config.settings import load_settings
 from worker.context import Context
 from worker.results.queries import RECORD_FIELDS
-from worker.storage.database import DatabaseError
-from worker.storage.tables import REVISION, metadata
+from worker.storage.database import DatabaseError, head_revision
+from worker.storage.tables import metadata
 
 
 def test_the_migrations_produce_the_declared_schema(service, database):
@@ -20,7 +20,7 @@ def test_the_migrations_produce_the_declared_schema(service, database):
     with lab.database.read() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
         assert tuple(connection.execute(text("SELECT * FROM current_results")).keys()) == RECORD_FIELDS
-    assert lab.database.revision() == REVISION
+    assert lab.database.revision() == head_revision()
 
 
 def test_a_newer_database_is_refused(service, database):
