@@ -2,6 +2,7 @@
 
 import mahotas
 import numpy as np
+from scipy.special import expit
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -9,7 +10,6 @@ from sklearn.svm import SVC
 
 from benchmarks.common import DATA, bach_rows, best_s, compare
 from pipeline.analysis import thread_pool
-from pipeline.decision.scoring import sigmoid
 from pipeline.features import hlac
 from pipeline.features.pftas import pftas
 from pipeline.model.card import HlacOptions
@@ -53,6 +53,6 @@ def _svm(features, targets):
     theirs.fit(known, targets[::2])
     machine.fit(project(known), targets[::2])
     assert np.array_equal(ours.decide(unseen)[:, 0] > 0, machine.predict(project(unseen)))
-    works = (lambda: sigmoid(ours.decide(unseen)), lambda: theirs.predict_proba(unseen))
+    works = (lambda: expit(ours.decide(unseen)), lambda: theirs.predict_proba(unseen))
     ours_ms, theirs_ms = (1000 * best_s(work, 20) for work in works)
     compare(f"PCA and SVM for {len(unseen):,} patches", ours_ms, "scikit-learn", theirs_ms, "ms", "20×")

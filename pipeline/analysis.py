@@ -1,35 +1,64 @@
 """The one analysis function: a slide in, findings out."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import cv2
-import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from pipeline.decision.assessment import assess
+from pipeline.decision.assessment import assess, assess_flaws, is_other_stain
+from pipeline.decision.locating import Scoring, locate
 from pipeline.decision.mandate import Mandate, mandate_for_slide, mandate_for_still
-from pipeline.decision.regions import find_regions
-from pipeline.decision.scoring import FieldScore, score_field, sigmoid
+from pipeline.decision.reasons import Reason
+from pipeline.decision.scoring import FieldScore, score_field
 from pipeline.decision.verdict import judge
 from pipeline.decision.windows import scan_windows
 from pipeline.encoders.runtime import Runtime
 from pipeline.features.encoder_choice import encoder_identity, open_encoder
-from pipeline.features.fields import MASK_DOWNSAMPLE, Extractor, Stopwatch, in_order
-from pipeline.findings import Assessment, Findings, HeatMap, ScoredField
+from pipeline.features.examination import Examination, Measurements, Progress
+from pipeline.features.fields import Extractor, Field, Stopwatch
+from pipeline.findings import Assessment, Findings, Flaws, ModelIdentity
 from pipeline.model.bundle import ARRAYS_FILE, load_bundle
-from pipeline.model.card import PREPROCESSING_VERSION, STARTER, FeatureSource
+from pipeline.model.card import (
+    PREPROCESSING_VERSION,
+    QUALITY_VERSION,
+    STARTER,
+    Card,
+    FeatureSource,
+    Thresholds,
+    VerdictRule,
+)
+from pipeline.model.heads import Heads
 from pipeline.slides.protocol import Slide
-from pipeline.slides.scale import scale_problem
-from pipeline.tissue.grid import Cell, Grid
-from pipeline.tissue.survey import Survey, overview, survey
+from pipeline.slides.scale import scale_problem, size_problem
+from pipeline.tissue.grid import Grid
+from pipeline.tissue.survey import overview
 
-Progress = Callable[[float], None]
+
+@dataclass(frozen=True)
+class NoModel:
+    """Stands in where no model suits an image, which then gets its quality result alone."""
+
+    threads: int
+    reason: str = Reason.NO_MODEL.sentence()
+    identity = ModelIdentity("quality-only", str(QUALITY_VERSION))
+    device = "cpu"
+    rule = VerdictRule()
+    recipe = None
+
+    def mandate(self, _slide: Slide, _tissue: str | None) -> Mandate:
+        return Mandate(Thresholds(), self.reason, shows_scores=False)
+
+    def scale_problem(self, slide: Slide) -> str | None:
+        return size_problem(slide)
+
+    def score(self, _examination: Examination, _stopwatch: Stopwatch, _keep: list[Field] | None) -> Scoring | None:
+        return None
 
 
 class Model:
@@ -38,6 +67,7 @@ class Model:
     def __init__(self, folder: Path | None, runtime: Runtime) -> None:
         self.bundle = load_bundle(folder)
         self.card, self.threads = self.bundle.card, runtime.threads
+        self.identity, self.rule, self.recipe = self.bundle.identity, self.card.rule, self.card.recipe
         validated = self.card.validation.features.precision if self.card.validation else None
         if validated and runtime.precision == "auto" and (runtime.device, validated) != ("cuda", "int8"):
             runtime = replace(runtime, precision=validated)
@@ -45,6 +75,7 @@ class Model:
         self.features = FeatureSource(
             encoder=encoder_identity(self.card.recipe, self.bundle.encoder_file),
             preprocessing_version=PREPROCESSING_VERSION,
+            quality_version=QUALITY_VERSION,
             precision=encoder.precision,
         )
         self.extractor = Extractor(self.card.recipe, encoder, self.bundle.heads.relevance)
@@ -56,53 +87,86 @@ class Model:
             return mandate_for_slide(self.card, self.bundle.heads.classifier, tissue, self.features)
         return mandate_for_still(self.card, self.bundle.heads.classifier, tissue)
 
+    def scale_problem(self, slide: Slide) -> str | None:
+        return scale_problem(slide, self.card.mpp)
+
+    def score(self, examination: Examination, stopwatch: Stopwatch, keep: list[Field] | None) -> Scoring:
+        card, heads, scores = self.card, self.bundle.heads, []
+        is_wasted = is_other_stain(card, examination.quality.summary.looks_like_he)
+        for field in () if is_wasted else examination.fields(self.extractor, self.threads):
+            with stopwatch.stage("classify"):
+                scores.append(score_field(field, card, heads))
+            if keep is not None:
+                keep.append(field)
+        with stopwatch.stage("classify"):
+            scores = scan_windows(scores, card, heads.classifier)
+        return Scoring(card, Grid.over(examination.slide, card.recipe), scores, keep)
+
 
 def analyze(
-    slide: Slide, model: Model, progress: Progress = lambda _share: None, tissue: str | None = None
+    slide: Slide,
+    model: Model | NoModel,
+    progress: Progress = lambda _share: None,
+    tissue: str | None = None,
+    keep: list[Field] | None = None,
 ) -> Findings:
-    """`progress` hears the share done, often. It may raise to stop the analysis. `tissue` is the organ, if known."""
-    started, stopwatch, card, mandate = time.perf_counter(), Stopwatch(), model.card, model.mandate(slide, tissue)
-    surveyed, scores, grid = None, [], None
+    """`progress` hears the share done, often. It may raise to stop the analysis. `tissue` is the organ, if known.
+
+    Features take memory, so they are dropped unless `keep` is given. That empty list then receives every field,
+    and the table of patches has their features.
+    """
+    started, stopwatch, mandate = time.perf_counter(), Stopwatch(), model.mandate(slide, tissue)
+    problem = model.scale_problem(slide)
     with thread_pool(model.threads) as pool:
-        if problem := scale_problem(slide, card.mpp):
-            assessment = Assessment(obstacle=problem)
-        else:
-            with stopwatch.stage("survey"):
-                surveyed = survey(slide, card.mpp * MASK_DOWNSAMPLE, pool, lambda: progress(0))
-            grid = Grid.over(slide, card.recipe)
-            scores = _score_fields(slide, model, surveyed, list(surveyed.cells(grid)), pool, stopwatch, progress)
-            with stopwatch.stage("classify"):
-                scores = scan_windows(scores, card, model.bundle.heads.classifier)
-            scores = _with_ink(scores, surveyed.inked_mm2(grid))
-            assessment = assess(scores, card, slide.condition.missing)
+        examination = None if size_problem(slide) else Examination(slide, model.recipe, pool, stopwatch, progress)
+        scoring = model.score(examination, stopwatch, keep) if examination and not problem else None
         with stopwatch.stage("overview"):
-            picture = overview(slide, surveyed, pool, lambda: progress(1))
-    judgment, condition = judge(assessment, mandate, card.rule), slide.condition
-    is_scored = judgment.malignancy is not None
-    is_one_field = not slide.is_whole_slide and sum(bool(score.fullness) for score in scores) == 1
+            picture = overview(slide, examination.survey if examination else None, pool, lambda: progress(1))
+    flaws, quality = (examination.flaws(), examination.quality.summary) if examination else (None, None)
+    if flaws and scoring:
+        assessment = assess(scoring.scores, scoring.card, flaws)
+    else:
+        assessment = replace(assess_flaws(flaws) if flaws else Assessment(), obstacle=problem)
+    condition = slide.condition
     corrupt = [f"{len(condition.corrupt_tiles)} corrupt tiles could not be read."] if condition.corrupt_tiles else []
-    return Findings(
-        **vars(judgment),
+    findings = Findings(
+        **vars(judge(assessment, mandate, model.rule)),
         assessment=assessment,
+        flaws=flaws,
+        quality=quality,
         tissue=tissue,
         is_whole_slide=slide.is_whole_slide,
-        score_is_probability=is_one_field and card.recipe.aggregation == "pool",
         corrupt_tiles=len(condition.corrupt_tiles),
-        regions=find_regions(scores, judgment, mandate, card, grid, slide) if grid else [],
-        notes=[*filter(None, [condition.missing]), *corrupt, *condition.notes],
+        notes=[*filter(None, [condition.missing]), *corrupt, *condition.notes, *(quality.notes if quality else ())],
         width_px=slide.width_px,
         height_px=slide.height_px,
-        model=model.bundle.identity,
+        model=model.identity,
         device=model.device,
-        seconds={**stopwatch.seconds, "total": time.perf_counter() - started},
+        seconds={},
         overview=picture,
-        heat_map=_heat_map(scores, grid, surveyed) if grid and surveyed and is_scored else None,
-        fields=[
-            ScoredField(grid.box(s.cell), _probability(s, s.log_odds) if is_scored else None, s.fullness, s.patch_votes)
-            for s in scores
-            if grid and s.fullness
-        ],
     )
+    if examination:
+        with stopwatch.stage("outline"):
+            findings = locate(findings, examination, scoring, mandate)
+    return replace(findings, seconds={**stopwatch.seconds, "total": time.perf_counter() - started})
+
+
+def measure_slide(
+    slide: Slide, extractor: Extractor, threads: int, progress: Progress = lambda _share: None
+) -> Measurements:
+    """For training, which has no model yet. The slide must have no `scale_problem`."""
+    with thread_pool(threads) as pool:
+        examination = Examination(slide, extractor.recipe, pool, Stopwatch(), progress)
+        fields = list(examination.fields(extractor, threads))
+    return Measurements(fields, examination.flaws())
+
+
+def assess_fields(
+    fields: Sequence[Field], flaws: Flaws, card: Card, heads: Heads
+) -> tuple[Assessment, list[FieldScore]]:
+    """What `analyze` would make of a slide with these measurements."""
+    scores = scan_windows([score_field(field, card, heads) for field in fields], card, heads.classifier)
+    return assess(scores, card, flaws), scores
 
 
 @contextmanager
@@ -118,41 +182,3 @@ def thread_pool(threads: int) -> Iterator[Executor]:
 
 
 _native_pools = cache(ThreadpoolController)
-
-
-def _score_fields(
-    slide: Slide,
-    model: Model,
-    surveyed: Survey,
-    cells: list[Cell],
-    pool: Executor,
-    stopwatch: Stopwatch,
-    progress: Progress,
-) -> list[FieldScore]:
-    def score(batch: list[Cell]) -> list[FieldScore]:
-        fields = model.extractor.measure(slide, surveyed, batch, stopwatch)
-        with stopwatch.stage("classify"):
-            return [score_field(field, model.card, model.bundle.heads) for field in fields]
-
-    size, scores = model.extractor.fields_per_batch, []
-    for batch in in_order(pool, score, (cells[at : at + size] for at in range(0, len(cells), size)), 2 * model.threads):
-        scores += batch
-        progress(len(scores) / len(cells))
-    return scores
-
-
-def _with_ink(scores: list[FieldScore], inked_mm2: dict[Cell, float]) -> list[FieldScore]:
-    """A field that lies wholly under ink was never read, so it is added here."""
-    fields = {cell: FieldScore(cell, 0, 0) for cell in inked_mm2} | {score.cell: score for score in scores}
-    return [replace(fields[cell], inked_mm2=inked_mm2.get(cell, 0)) for cell in sorted(fields)]
-
-
-def _probability(score: FieldScore, log_odds: float | None) -> float | None:
-    return None if log_odds is None or score.patches is None else float(sigmoid(log_odds))
-
-
-def _heat_map(scores: list[FieldScore], grid: Grid, surveyed: Survey) -> HeatMap:
-    cells = np.full((grid.rows, grid.columns), np.nan)
-    for score in scores:
-        cells[score.cell] = _probability(score, score.evidence)
-    return HeatMap(cells, grid.cell_width_px, grid.cell_height_px, surveyed.wanted)

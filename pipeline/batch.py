@@ -5,7 +5,8 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError
 from contextlib import nullcontext
 
-from pipeline.analysis import Model, Progress, analyze, thread_pool
+from pipeline.analysis import Model, NoModel, analyze, thread_pool
+from pipeline.features.examination import Progress
 from pipeline.features.fields import Done, Item, in_order
 from pipeline.findings import Findings
 from pipeline.slides.protocol import Slide
@@ -14,7 +15,7 @@ from pipeline.slides.protocol import Slide
 class Batch:
     """A still image keeps one thread busy, so stills run side by side. Whole slides use all threads, and take turns."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model | NoModel) -> None:
         self.model = model
         self._turn, self._stopped = threading.Lock(), threading.Event()
 

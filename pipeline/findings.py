@@ -4,12 +4,18 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from pipeline.arrays import Floats, Mask, Pixels
+from pipeline.quality import ScanQuality
 from pipeline.slides.protocol import Box
 
 DISCLAIMER = "For research use only. Not a medical device. Not verified by a pathologist."
 
 Point = tuple[float, float]
+# A NumPy record array, with the columns that `patch_table` gives it.
+PatchTable = NDArray[np.void]
 
 
 class Verdict(StrEnum):
@@ -26,6 +32,13 @@ class RegionKind(StrEnum):
     UNREAD = "unread"
 
 
+class Artifact(StrEnum):
+    BLUR = "blur"
+    FOLD = "fold"
+    INK = "ink"
+    FILTERED = "filtered"
+
+
 class ModelIdentity(NamedTuple):
     name: str
     hash: str
@@ -37,25 +50,37 @@ class ModelIdentity(NamedTuple):
 
 @dataclass(frozen=True)
 class Region:
-    """Neighboring fields of one kind. The outline is in pixels of the full-size image, and open."""
+    """One connected finding. Points are in pixels of the full-size image, and the outline is open."""
 
     kind: RegionKind
     outline_px: list[Point]
-    peak_px: Point
+    # Where to look first: the highest score, or else the point farthest from the outline.
+    hot_spot_px: Point
     area_mm2: float
-    malignancy: float | None
-    anomaly_score: float | None
+    # The longest straight line between two points of the outline.
+    diameter_mm: float
+    malignancy: float | None = None
+    anomaly_score: float | None = None
+    artifact: Artifact | None = None
 
 
 @dataclass(frozen=True)
 class HeatMap:
-    """One malignancy score per field, NaN where there is none. It starts at the image's corner."""
+    """One malignancy score per patch, NaN where there is none. It starts at the image's corner."""
 
     scores: Floats
-    cell_width_px: int
-    cell_height_px: int
+    cell_width_px: float
+    cell_height_px: float
     # Over the whole image, at any size.
     tissue: Mask
+    suspicious_from: float
+
+
+def patch_table(patch_count: int, feature_count: int = 0) -> PatchTable:
+    """A patch's box is in pixels of the full-size image. Its malignancy is NaN where scores are withheld."""
+    box = [(name, np.int64) for name in ("x_px", "y_px", "width_px", "height_px")]
+    columns = [*box, ("tissue_share", float), ("malignancy", float), ("features", np.float32, (feature_count,))]
+    return np.zeros(patch_count, columns).view(np.recarray)
 
 
 class ScoredField(NamedTuple):
@@ -100,6 +125,22 @@ class TrackRecord:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Flaws:
+    """What may hide a tumor from any classifier."""
+
+    tissue_mm2: float = 0
+    # Which part of the slide never arrived.
+    missing: str | None = None
+    inked_mm2: float = 0
+    # Tissue that is blurred or folded, or that the relevance filter dropped although it is not fat.
+    artifact_mm2: float = 0
+    # Of its largest connected piece.
+    largest_artifact_mm2: float = 0
+    needs_rescan: bool = False
+    looks_like_he: bool | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Assessment:
     """All that was measured, whether or not it may be shown. Validation and evaluation read it; reports never do."""
 
@@ -113,8 +154,8 @@ class Assessment:
     familiar: bool | None = None
     # Of the tissue: blurred, folded, filtered out or unfamiliar.
     unjudged_share: float = 0
-    # Blurred, folded or filtered tissue in the worst group of neighboring fields.
     largest_artifact_mm2: float = 0
+    needs_rescan: bool | None = None
     # Of the worst window, and of the worst one in familiar tissue.
     malignancy: float | None = None
     familiar_malignancy: float | None = None
@@ -147,6 +188,9 @@ class Judgment:
 @dataclass(frozen=True, kw_only=True)
 class Findings(Judgment):
     assessment: Assessment
+    # Both are None where the pixel size is unknown or cannot be true.
+    quality: ScanQuality | None = None
+    flaws: Flaws | None = None
     tissue: str | None = None
     is_whole_slide: bool
     # Only a single field's score is calibrated. The worst of many windows is not.
@@ -161,4 +205,5 @@ class Findings(Judgment):
     seconds: dict[str, float]
     overview: Pixels
     heat_map: HeatMap | None = None
+    patches: PatchTable = field(default_factory=lambda: patch_table(0))
     fields: list[ScoredField] = field(default_factory=list)

@@ -13,37 +13,12 @@ from dicom_io.geometry import slide_geometry
 from dicom_io.header import item, text
 from dicom_io.product import PRIVATE_SCHEME, PRODUCT, VERSION
 from dicom_io.reading.scans import Scan
+from dicom_io.writing import terms
 from dicom_io.writing.source import clean_source, device_uid, own_series
-from pipeline.findings import DISCLAIMER, Findings, Point, Region, RegionKind, Verdict
+from pipeline.findings import DISCLAIMER, Findings, Point, Region, Verdict
 
 SERIES_NUMBER = 9001
-ANOMALY_SCORE = Code("anomaly", PRIVATE_SCHEME, "Anomaly score")
-MALIGNANCY_SCORE = Code("malignancy", PRIVATE_SCHEME, "Malignancy score")
-VALIDATION = Code("validation", PRIVATE_SCHEME, "Validation on whole slides")
-HLAC_SCORE = Code("hlac", PRIVATE_SCHEME, "HLAC anomaly score")
-# SNOMED's own Area would keep Slim from drawing the region.
-TISSUE_AREA = Code("tissue-area", PRIVATE_SCHEME, "Tissue area")
-SUBTYPE = Code("subtype", PRIVATE_SCHEME, "Most likely subtype")
-REASON = Code("reason", PRIVATE_SCHEME, "Reason for withholding the verdict")
-INTENDED_USE = Code("intended-use", PRIVATE_SCHEME, "Intended use")
-MICROSCOPY = Code("117259009", "SCT", "Microscopy")
-NORMAL, ABNORMAL = Code("17621005", "SCT", "Normal"), Code("263654008", "SCT", "Abnormal")
-VERDICT_CODES = {
-    Verdict.MALIGNANT: Code("21594007", "SCT", "Malignant"),
-    Verdict.BENIGN: Code("30807003", "SCT", "Benign"),
-    Verdict.INDETERMINATE: Code("280416009", "SCT", "Indeterminate result"),
-}
-# A region is a place to look. Only the slide's own group carries a verdict.
-REGION_CODES = {
-    RegionKind.SUSPICIOUS: Code("suspicious", PRIVATE_SCHEME, "Region suspicious for malignancy"),
-    RegionKind.ANOMALOUS: Code("anomalous", PRIVATE_SCHEME, "Region unlike normal tissue"),
-    RegionKind.UNFAMILIAR: Code("unfamiliar", PRIVATE_SCHEME, "Region unfamiliar to the model"),
-    RegionKind.ARTIFACT: Code("artifact", PRIVATE_SCHEME, "Region with blur, a fold or ink"),
-    RegionKind.UNREAD: Code("unread", PRIVATE_SCHEME, "Region that could not be read"),
-}
-NO_UNITS, PERCENT = codes.UCUM.NoUnits, Code("%", "UCUM", "percent")
 NOT_VALIDATED = "Not validated. The scores and regions of this slide have not been checked against diagnoses."
-SQUARE_MM = Code("mm2", "UCUM", "square millimeter")
 
 
 def build_report(scan: Scan, findings: Findings, supersedes: Sequence[Dataset] = ()) -> Dataset:
@@ -52,7 +27,7 @@ def build_report(scan: Scan, findings: Findings, supersedes: Sequence[Dataset] =
     groups = _Groups(header, evidence[0], scan.is_whole_slide, findings)
     content = hd.sr.MeasurementReport(
         observation_context=_observation_context(header, findings),
-        procedure_reported=MICROSCOPY,
+        procedure_reported=terms.MICROSCOPY,
         imaging_measurements=[groups.slide(), *map(groups.region, range(len(findings.regions)), findings.regions)],
     )
     report = hd.sr.Comprehensive3DSR(
@@ -95,25 +70,40 @@ class _Groups:
 
     def slide(self) -> hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations:
         findings = self.findings
-        evaluations = [hd.sr.QualitativeEvaluation(INTENDED_USE, codes.DCM.ForResearch)]
+        evaluations = [hd.sr.QualitativeEvaluation(terms.INTENDED_USE, codes.DCM.ForResearch)]
         # Finding no anomaly is a reassurance, so it goes only with a benign verdict.
         if findings.anomalous or findings.verdict == Verdict.BENIGN:
-            normality = ABNORMAL if findings.anomalous else NORMAL
+            normality = terms.ABNORMAL if findings.anomalous else terms.NORMAL
             evaluations.append(hd.sr.QualitativeEvaluation(codes.DCM.Normality, normality))
+        measurements = self._measurements(
+            findings.malignancy, findings.anomaly_score, findings.tissue_mm2, findings.hlac_score
+        )
+        if quality := findings.quality:
+            answers = [(terms.NEEDS_RESCAN, quality.needs_rescan), (terms.LOOKS_LIKE_HE, quality.looks_like_he)]
+            evaluations += [
+                hd.sr.QualitativeEvaluation(name, terms.YES_OR_NO[yes]) for name, yes in answers if yes is not None
+            ]
+            measurements += _numbers(
+                (terms.BLURRED_AREA, quality.blurred_mm2, terms.SQUARE_MM),
+                (terms.FOLDED_AREA, quality.folded_mm2, terms.SQUARE_MM),
+                (terms.INKED_AREA, quality.inked_mm2, terms.SQUARE_MM),
+                (terms.UNSCANNED_AREA, quality.unscanned_mm2, terms.SQUARE_MM),
+            )
         right, bottom = findings.width_px, findings.height_px
         group = self._group(
             "Whole image",
-            VERDICT_CODES[findings.verdict],
+            terms.VERDICT_CODES[findings.verdict],
             [(0.5, 0.5), (right - 0.5, 0.5), (right - 0.5, bottom - 0.5), (0.5, bottom - 0.5)],
-            self._measurements(findings.malignancy, findings.anomaly_score, findings.tissue_mm2, findings.hlac_score),
+            measurements,
             evaluations,
         )
         validation = findings.validation.summary if findings.validation else NOT_VALIDATED
         comments = (DISCLAIMER, *findings.model.caveats, *findings.notes)
         texts = [
-            (REASON, findings.reason),
-            (SUBTYPE, findings.subtype),
-            (VALIDATION, validation if findings.is_whole_slide else None),
+            (terms.REASON, findings.reason),
+            (terms.RESCAN_REASON, quality.rescan_reason if quality else None),
+            (terms.SUBTYPE, findings.subtype),
+            (terms.VALIDATION, validation if findings.is_whole_slide else None),
             *((codes.DCM.Comment, c) for c in comments),
         ]
         for name, words in texts:
@@ -123,7 +113,15 @@ class _Groups:
 
     def region(self, index: int, region: Region) -> hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations:
         measurements = self._measurements(region.malignancy, region.anomaly_score, region.area_mm2)
-        return self._group(f"Region {index + 1}", REGION_CODES[region.kind], region.outline_px, measurements)
+        measurements += _numbers((terms.DIAMETER, region.diameter_mm, terms.MM))
+        kinds = (
+            [hd.sr.QualitativeEvaluation(terms.ARTIFACT, terms.ARTIFACT_CODES[region.artifact])]
+            if region.artifact
+            else []
+        )
+        return self._group(
+            f"Region {index + 1}", terms.REGION_CODES[region.kind], region.outline_px, measurements, kinds
+        )
 
     def _group(
         self,
@@ -158,13 +156,16 @@ class _Groups:
         area_mm2: float | None,
         hlac_score: float | None = None,
     ) -> list[hd.sr.Measurement]:
-        measured = [
-            (codes.DCM.ProbabilityOfCancer, 100 * malignancy, PERCENT)
+        return _numbers(
+            (codes.DCM.ProbabilityOfCancer, 100 * malignancy, terms.PERCENT)
             if malignancy is not None and self.findings.score_is_probability
-            else (MALIGNANCY_SCORE, malignancy, NO_UNITS),
-            (ANOMALY_SCORE, anomaly_score, NO_UNITS),
-            (HLAC_SCORE, hlac_score, NO_UNITS),
-            (TISSUE_AREA, area_mm2, SQUARE_MM),
-        ]
-        # A decimal string holds 16 characters.
-        return [hd.sr.Measurement(name, float(f"{x:.6g}"), unit) for name, x, unit in measured if x is not None]
+            else (terms.MALIGNANCY_SCORE, malignancy, terms.NO_UNITS),
+            (terms.ANOMALY_SCORE, anomaly_score, terms.NO_UNITS),
+            (terms.HLAC_SCORE, hlac_score, terms.NO_UNITS),
+            (terms.TISSUE_AREA, area_mm2, terms.SQUARE_MM),
+        )
+
+
+def _numbers(*measured: tuple[Code, float | None, Code]) -> list[hd.sr.Measurement]:
+    # A decimal string holds 16 characters.
+    return [hd.sr.Measurement(name, float(f"{x:.6g}"), unit) for name, x, unit in measured if x is not None]

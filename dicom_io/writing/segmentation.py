@@ -9,8 +9,8 @@ from pydicom.valuerep import format_number_as_ds
 from dicom_io.geometry import SlideGeometry, slide_geometry
 from dicom_io.header import item, text
 from dicom_io.reading.scans import Scan
-from dicom_io.writing.report import REGION_CODES
 from dicom_io.writing.source import clean_source, own_series
+from dicom_io.writing.terms import REGION_CODES
 from pipeline.findings import Findings, RegionKind
 
 SERIES_NUMBER = 9002

@@ -2,17 +2,13 @@
 
 from dataclasses import dataclass
 
+from pipeline.decision.reasons import Reason
 from pipeline.findings import TrackRecord
 from pipeline.model.card import PREPROCESSING_VERSION, Card, FeatureSource, Thresholds, Validation
 from pipeline.model.heads import Svm
 from pipeline.model.names import is_tissue
 
 EVEN_ODDS = 0.5
-NOT_VALIDATED = (
-    "The model has not been validated on this lab's whole slides. Run `histogate validate` on slides with known "
-    "diagnoses, and use the model that it writes."
-)
-STATE_THE_TISSUE = "State the tissue in the header, in a rule or with --tissue."
 
 
 @dataclass(frozen=True)
@@ -31,7 +27,7 @@ class Mandate:
 def mandate_for_still(card: Card, classifier: Svm | None, tissue: str | None) -> Mandate:
     """Fields calibrate these thresholds."""
     if tissue and card.tissue and not is_tissue(tissue, card.tissue):
-        refusal = f"The model was trained on still images of {card.tissue}, and this is another tissue."
+        refusal = Reason.OTHER_TISSUE_OF_STILL.sentence(tissue=card.tissue)
         return Mandate(Thresholds(), refusal, shows_scores=False)
     if flaw := model_refusal(card, classifier):
         return Mandate(Thresholds(), flaw)
@@ -57,11 +53,11 @@ def validated_mandate(card: Card, thresholds: Thresholds, shortfall: str | None,
 def model_refusal(card: Card, classifier: Svm | None) -> str | None:
     """Why the model gives no verdict on any image."""
     if classifier is None:
-        return "This model only checks for anomalies, and gives no verdict."
+        return Reason.ANOMALY_ONLY.sentence()
     if classifier.is_blank:
-        return "In training, the model did no better than chance. Train it on more patients, or check their labels."
+        return Reason.NO_BETTER_THAN_CHANCE.sentence()
     if card.preprocessing_version != PREPROCESSING_VERSION:
-        return "The model was trained with another version of the preprocessing. Train it again with this release."
+        return Reason.OTHER_PREPROCESSING.sentence()
     return None
 
 
@@ -72,24 +68,21 @@ def slide_refusal(card: Card, classifier: Svm | None, features: FeatureSource) -
 
 def _validation_refusal(validation: Validation | None, features: FeatureSource) -> str | None:
     if validation is None:
-        return NOT_VALIDATED
+        return Reason.NOT_VALIDATED.sentence()
     if validation.thresholds == Thresholds():
-        return f"{validation.shortfall} Then run `histogate validate` again."
+        return Reason.VALIDATION_FELL_SHORT.sentence(shortfall=validation.shortfall)
     if validation.features == features:
         return None
     if validation.features.precision != features.precision:
-        return (
-            f"The model was validated in {validation.features.precision}, and runs in {features.precision}. "
-            "Set precision to auto, or run `histogate validate` in this precision."
-        )
-    return "The model was validated with another encoder or preprocessing. Run `histogate validate` again."
+        return Reason.OTHER_PRECISION.sentence(validated=validation.features.precision, running=features.precision)
+    return Reason.OTHER_FEATURES.sentence()
 
 
 def _doubt_about(tissue: str | None, model_tissue: str | None) -> str | None:
     if model_tissue is None:
-        return "The model names no tissue, so its scores are not shown. Give --tissue when you train or validate it."
+        return Reason.MODEL_NAMES_NO_TISSUE.sentence()
     if tissue is None:
-        return f"The model is for {model_tissue}, and nothing says what this slide is. {STATE_THE_TISSUE}"
+        return Reason.TISSUE_NOT_STATED.sentence(tissue=model_tissue)
     if not is_tissue(tissue, model_tissue):
-        return f"The model is for {model_tissue}, and this is another tissue. Use a model for it."
+        return Reason.OTHER_TISSUE.sentence(tissue=model_tissue)
     return None

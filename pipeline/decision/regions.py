@@ -1,102 +1,169 @@
-"""Merges neighboring fields into ranked regions with outlines."""
+"""Ranked regions, whose outlines follow the finding and the tissue's edge."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
+from scipy import ndimage
+from scipy.special import logit
 
+from pipeline.arrays import Floats, Mask
 from pipeline.decision.assessment import area_allowance, damped_anomaly
-from pipeline.decision.mandate import Mandate
-from pipeline.decision.scoring import FieldScore, clusters, sigmoid
-from pipeline.findings import Judgment, Point, Region, RegionKind
-from pipeline.model.card import Card
-from pipeline.slides.protocol import Box, Slide
+from pipeline.decision.outlines import longest_diameter, trace
+from pipeline.decision.reasons import Unfamiliarity
+from pipeline.decision.scoring import FieldScore
+from pipeline.features.examination import Examination
+from pipeline.findings import Artifact, HeatMap, Region, RegionKind
+from pipeline.slides.protocol import Box
 from pipeline.tissue.grid import Grid
 
-MAX_REGIONS = {
-    RegionKind.SUSPICIOUS: 10,
-    RegionKind.ANOMALOUS: 5,
-    RegionKind.UNREAD: 5,
-    RegionKind.ARTIFACT: 5,
-    RegionKind.UNFAMILIAR: 5,
-}
-# Each field is drawn this many pixels wide to trace its outline.
-OUTLINE_ZOOM = 8
+# Of each kind. The notes say how many more there are.
+MAX_SUSPICIOUS_REGIONS, MAX_OTHER_REGIONS = 20, 5
+# Smaller pieces are listed only where nothing larger ranks first.
+MIN_REGION_MM2 = 0.01
+# An outline leaves out glass, and other tissue, from this width on.
+MIN_GLASS_HOLE_UM, MIN_OTHER_HOLE_UM = 80, 500
 
 
-def find_regions(
-    scores: Sequence[FieldScore], judgment: Judgment, mandate: Mandate, card: Card, grid: Grid, slide: Slide
-) -> list[Region]:
-    """Most suspicious first. Nothing is ranked by scores that are withheld."""
-    anomalous_from = card.recipe.hlac.sigmas + area_allowance(scores)
-    is_scored = judgment.familiar and mandate.shows_scores
-    members: dict[RegionKind, list[FieldScore]] = {kind: [] for kind in MAX_REGIONS}
-    for field in scores:
-        is_suspicious = field.log_odds is not None and sigmoid(field.evidence) > mandate.suspicious_from
-        kinds = {
-            RegionKind.SUSPICIOUS: is_scored and is_suspicious,
-            RegionKind.ANOMALOUS: is_scored and not is_suspicious and damped_anomaly(field) > anomalous_from,
-            RegionKind.UNREAD: field.unread_mm2,
-            # Blur and folds are measured against the model's own tissue.
-            RegionKind.ARTIFACT: field.inked_mm2 or (mandate.shows_scores and field.artifact_mm2),
-            RegionKind.UNFAMILIAR: is_scored and field.unfamiliar and field.fullness > 0.5 and not field.artifact_mm2,
-        }
-        for kind in filter(kinds.get, kinds):
-            members[kind].append(field)
+@dataclass(frozen=True)
+class _Piece:
+    """A connected part of a mask, cut to its bounds."""
 
-    regions = []
-    for kind, fields in members.items():
-        is_ranked = kind == RegionKind.SUSPICIOUS
-        ranked = sorted(clusters(fields), key=_worst_evidence if is_ranked else _extent, reverse=True)
-        for cluster in ranked[: MAX_REGIONS[kind]]:
-            peak = max(
-                cluster, key=lambda field: (field.evidence,) if is_ranked else (field.inked_mm2, damped_anomaly(field))
+    window: tuple[slice, slice]
+    mask: Mask
+    # The highest value in it. Where nothing is ranked, it is 0.
+    peak: float
+    area_mm2: float
+
+
+class Regions:
+    """Collects a slide's regions, in the order in which they are added."""
+
+    def __init__(self, examination: Examination) -> None:
+        self.examination, self.tissue = examination, examination.quality.tissue
+        self.found: list[Region] = []
+        self.notes: list[str] = []
+
+    def add_suspicious(self, heat_map: HeatMap, scores: Sequence[FieldScore], grid: Grid) -> None:
+        is_suspicious = heat_map.scores > heat_map.suspicious_from
+        if not is_suspicious.any():
+            return
+        # Between patches' centers the log-odds are interpolated, so that an outline is finer than a patch.
+        margins = np.nan_to_num(logit(heat_map.scores.clip(1e-9, 1 - 1e-9)) - logit(heat_map.suspicious_from))
+        values = self._spread(np.nan_to_num(heat_map.scores), heat_map, cv2.INTER_NEAREST)
+        mask = (self._spread(margins, heat_map, cv2.INTER_LINEAR) > 0) & (values > 0) & self.tissue
+        # The slide's score must have its region, even where the survey saw no tissue.
+        if not mask[values == values.max()].any():
+            mask |= values == values.max()
+        anomalies = {field.cell: field.anomaly for field in scores}
+        for region, peak in self._regions(RegionKind.SUSPICIOUS, mask, values, MAX_SUSPICIOUS_REGIONS):
+            x_px, y_px = region.hot_spot_px
+            anomaly = anomalies.get((int(y_px // grid.cell_height_px), int(x_px // grid.cell_width_px)))
+            score = float(heat_map.scores.flat[np.nanargmin(np.abs(heat_map.scores - peak))])
+            self.found.append(replace(region, malignancy=score, anomaly_score=anomaly))
+
+    def add_anomalous(self, scores: Sequence[FieldScore], grid: Grid, sigmas: float, suspicious_from: float) -> None:
+        anomalous_from = sigmas + area_allowance(scores)
+        fields = [
+            field
+            for field in scores
+            if damped_anomaly(field) > anomalous_from
+            and (field.log_odds is None or field.evidence <= logit(suspicious_from))
+        ]
+        values = self._paint([(grid.box(field.cell), field.anomaly or 0) for field in fields])
+        for region, peak in self._regions(RegionKind.ANOMALOUS, (values > 0) & self.tissue, values):
+            self.found.append(replace(region, anomaly_score=peak))
+
+    def add_unfamiliar(self, scores: Sequence[FieldScore], grid: Grid) -> None:
+        fields = [one for one in scores if one.unfamiliar not in (None, Unfamiliarity.SPOILED) and one.fullness > 0.5]
+        mask = (self._paint([(grid.box(field.cell), 1) for field in fields]) > 0) & self.tissue
+        self.found += [region for region, _ in self._regions(RegionKind.UNFAMILIAR, mask)]
+
+    def add_unread(self, scores: Sequence[FieldScore], grid: Grid) -> None:
+        """Each field that lacks some of its pixels counts whole."""
+        mask = self._paint([(grid.box(field.cell), 1) for field in scores if field.unread_mm2]) > 0
+        self.found += [region for region, _ in self._regions(RegionKind.UNREAD, mask & self.examination.survey.wanted)]
+
+    def add_artifacts(self, *, with_filtered: bool) -> None:
+        quality = self.examination.quality
+        masks = {Artifact.INK: quality.inked, Artifact.BLUR: quality.blurred, Artifact.FOLD: quality.folded}
+        masks |= {Artifact.FILTERED: self.examination.filtered()} if with_filtered else {}
+        for artifact, mask in masks.items():
+            regions = self._regions(RegionKind.ARTIFACT, mask, name=artifact)
+            self.found += [replace(region, artifact=artifact) for region, _ in regions]
+
+    def _spread(self, per_patch: Floats, heat_map: HeatMap, method: int) -> Floats:
+        """From the grid of patches to that of the survey."""
+        height, width = self.tissue.shape
+        step_x, step_y = self._pixel_px / (heat_map.cell_width_px, heat_map.cell_height_px)
+        matrix = np.array([[step_x, 0, (step_x - 1) / 2], [0, step_y, (step_y - 1) / 2]])
+        flags, plane = method | cv2.WARP_INVERSE_MAP, per_patch.astype(np.float32)
+        return np.asarray(cv2.warpAffine(plane, matrix, (width, height), None, flags, cv2.BORDER_REPLICATE))
+
+    def _paint(self, boxes: Sequence[tuple[Box, float]]) -> Floats:
+        values = np.zeros(self.tissue.shape, np.float32)
+        for box, value in boxes:
+            values[self.examination.window(box)] = value
+        return values
+
+    @property
+    def _pixel_px(self) -> Floats:
+        """The width and height of one of the survey's pixels, in the slide's."""
+        slide = self.examination.slide
+        return np.asarray(np.divide((slide.width_px, slide.height_px), self.tissue.shape[::-1]))
+
+    def _regions(
+        self,
+        kind: RegionKind,
+        mask: Mask,
+        values: Floats | None = None,
+        limit: int = MAX_OTHER_REGIONS,
+        name: str | None = None,
+    ) -> Iterator[tuple[Region, float]]:
+        """The highest value first, and then the largest."""
+        ranked = sorted(self._pieces(mask, values), key=lambda piece: (piece.peak, piece.area_mm2), reverse=True)
+        listed = [*ranked[:1], *(piece for piece in ranked[1:] if piece.area_mm2 >= MIN_REGION_MM2)]
+        if unlisted := listed[limit:]:
+            area_mm2 = sum(piece.area_mm2 for piece in unlisted)
+            self.notes.append(
+                f"Regions not outlined ({name or kind}): {len(unlisted)} more, of {area_mm2:.2g} mm² in all."
             )
-            region = Region(
-                kind=kind,
-                outline_px=_outline(cluster, grid, slide),
-                peak_px=_point(grid.box(peak.cell), peak.peak if is_ranked else (0.5, 0.5), slide),
-                area_mm2=sum(_area_mm2(field, kind) for field in cluster),
-                malignancy=float(sigmoid(peak.evidence)) if is_ranked else None,
-                anomaly_score=peak.anomaly if kind in (RegionKind.SUSPICIOUS, RegionKind.ANOMALOUS) else None,
-            )
-            regions.append(region)
-    return regions
+        for piece in listed[:limit]:
+            yield self._region(kind, piece, values), piece.peak
+
+    def _pieces(self, mask: Mask, values: Floats | None) -> Iterator[_Piece]:
+        if not mask.any():
+            return
+        labels, _ = ndimage.label(mask)
+        for number, window in enumerate(ndimage.find_objects(labels), 1):
+            own = labels[window] == number
+            peak = 0 if values is None else float(values[window][own].max())
+            yield _Piece(window, own, peak, np.count_nonzero(own) * self.examination.survey.pixel_mm2)
+
+    def _region(self, kind: RegionKind, piece: _Piece, values: Floats | None) -> Region:
+        pixel_um, corner = 1000 * self.examination.survey.pixel_mm2**0.5, [side.start for side in piece.window[::-1]]
+        glass = ~piece.mask & ~self.tissue[piece.window]
+        kept_out = (_depth(glass) * pixel_um > MIN_GLASS_HOLE_UM / 2) | (
+            _depth(~piece.mask) * pixel_um > MIN_OTHER_HOLE_UM / 2
+        )
+        outline = trace(piece.mask, kept_out)
+        hottest = piece.mask if values is None else piece.mask & (values[piece.window] == piece.peak)
+        row, column = np.unravel_index(_depth(hottest).argmax(), hottest.shape)
+        x_px, y_px = (np.array([column, row]) + 0.5 + corner) * self._pixel_px
+        # Half a pixel inside, where slide coordinates cannot turn negative.
+        outline_px = (
+            ((outline + corner) * self._pixel_px).round(1).clip(0.5, self._pixel_px * self.tissue.shape[::-1] - 0.5)
+        )
+        return Region(
+            kind=kind,
+            outline_px=[(x, y) for x, y in outline_px.tolist()],
+            hot_spot_px=(round(float(x_px), 1), round(float(y_px), 1)),
+            area_mm2=piece.area_mm2,
+            diameter_mm=longest_diameter(outline) * pixel_um / 1000,
+        )
 
 
-def _area_mm2(field: FieldScore, kind: RegionKind) -> float:
-    if kind == RegionKind.UNREAD:
-        return field.unread_mm2
-    return field.inked_mm2 + field.artifact_mm2 if kind == RegionKind.ARTIFACT else field.tissue_mm2
-
-
-def _worst_evidence(cluster: Sequence[FieldScore]) -> tuple[float, ...]:
-    return (max(field.evidence for field in cluster),)
-
-
-def _extent(cluster: Sequence[FieldScore]) -> tuple[float, ...]:
-    """Ink comes first, so that the limit on regions never drops it."""
-    return sum(field.inked_mm2 for field in cluster), len(cluster)
-
-
-def _point(box: Box, shares: tuple[float, float], slide: Slide) -> Point:
-    """So far down and across the box, and never past the slide's edge."""
-    return min(box.x + shares[1] * box.width, slide.width_px - 1), min(
-        box.y + shares[0] * box.height, slide.height_px - 1
-    )
-
-
-def _outline(cluster: Sequence[FieldScore], grid: Grid, slide: Slide) -> list[Point]:
-    cells = np.array([field.cell for field in cluster])
-    corner = cells.min(axis=0)
-    mask = np.zeros(np.ptp(cells, axis=0) + 1, np.uint8)
-    mask[tuple((cells - corner).T)] = 1
-    zoomed = np.pad(mask.repeat(OUTLINE_ZOOM, 0).repeat(OUTLINE_ZOOM, 1), (0, 1))
-    # Growing by one pixel puts the contour on the fields' edges, and joins fields that touch at a corner.
-    grown = cv2.dilate(zoomed, np.ones((2, 2), np.uint8))
-    (contour,), _ = cv2.findContours(grown, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    points = (contour[:, 0] / OUTLINE_ZOOM + corner[::-1]) * (grid.cell_width_px, grid.cell_height_px)
-    # Half a pixel inside, where slide coordinates cannot turn negative.
-    points = points.clip(0.5, (slide.width_px - 0.5, slide.height_px - 0.5))
-    distinct = np.any(points != np.roll(points, 1, axis=0), axis=1)
-    return [(x, y) for x, y in (points[distinct] if distinct.sum() > 2 else points).tolist()]
+def _depth(mask: Mask) -> Floats:
+    """Each pixel's distance from the mask's edge."""
+    return np.asarray(cv2.distanceTransform(np.pad(mask, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1])

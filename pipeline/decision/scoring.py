@@ -1,21 +1,17 @@
 """From one field's features to its scores."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from pipeline.arrays import Floats, Integers
+from pipeline.decision.reasons import Unfamiliarity
 from pipeline.features.fields import Field
-from pipeline.model.card import Card, Label, VerdictRule
+from pipeline.model.card import Card, VerdictRule
 from pipeline.model.heads import Heads, Svm
-from pipeline.tissue.grid import Cell, around
-
-BLURRED, DARK = "it is blurred", "it is folded or far darker than the training images"
-UNLIKE_COLORS = "its colors differ from the training images (another stain, scanner or lab)"
-UNLIKE_TEXTURE = "its structure differs from the training images (another organ, scale or lab)"
-IRRELEVANT = "the relevance filter took it for glass, as it does with badly blurred tissue"
+from pipeline.tissue.grid import Cell
 
 
 class Patches(NamedTuple):
@@ -27,44 +23,28 @@ class Patches(NamedTuple):
     places: Integers
     shares: Floats
     inputs: Floats
+    # The log-odds of the window around each patch.
+    evidence: Floats
 
 
 @dataclass(frozen=True)
 class FieldScore:
     cell: Cell
+    # Of the tissue that passed the relevance filter.
     tissue_mm2: float
     unread_mm2: float
-    # Tissue under blur or a fold, or dropped by the filter.
-    artifact_mm2: float = 0
+    is_filtered_out: bool = False
     fullness: float = 0
-    inked_mm2: float = 0
     # Of the field by itself.
     log_odds: float | None = None
-    # The log-odds that count for the verdict, and where in the field they peak, as shares of its height and width.
+    # The log-odds that count for the verdict: those of its worst window.
     evidence: float = 0
-    peak: tuple[float, float] = (0.5, 0.5)
-    # The most likely one if the tissue is harmless, and if it is malignant.
-    subtypes: tuple[str | None, str | None] = (None, None)
+    subtype_scores: dict[str, float] | None = None
     anomaly: float | None = None
     hlac: float | None = None
-    unfamiliar: str | None = None
+    unfamiliar: Unfamiliarity | None = None
     patch_votes: tuple[bool, ...] = ()
     patches: Patches | None = None
-
-
-def clusters(fields: Iterable[FieldScore]) -> list[list[FieldScore]]:
-    """Groups of fields that touch."""
-    left, found = {field.cell: field for field in fields}, []
-    while left:
-        cluster = [left.pop(next(iter(left)))]
-        for field in cluster:
-            cluster += [left.pop(cell) for cell in around(field.cell) if cell in left]
-        found.append(cluster)
-    return found
-
-
-def sigmoid(log_odds: Floats | float) -> Floats:
-    return np.asarray(0.5 + 0.5 * np.tanh(np.asarray(log_odds) / 2))
 
 
 def damped(scores: Floats | float, fullness: Floats | float) -> Floats:
@@ -78,7 +58,7 @@ def patch_inputs(field: Field, classifier: Svm, aggregation: str) -> Floats:
         # A classifier that was fitted without the context has fewer inputs.
         return classifier.project(field.with_context().features[:, : len(classifier.mean)])
     decisions = classifier.decide(field.features)
-    return sigmoid(decisions) if aggregation == "sum" else np.heaviside(decisions, 0.5)
+    return expit(decisions) if aggregation == "sum" else np.heaviside(decisions, 0.5)
 
 
 def log_odds_of(mean_inputs: Floats, classifier: Svm, aggregation: str) -> Floats:
@@ -99,65 +79,52 @@ def blend_anomaly(feature_score: float, hlac_score: float, rule: VerdictRule) ->
 
 
 def score_field(field: Field, card: Card, heads: Heads) -> FieldScore:
-    limits, areas = card.limits, (field.cell, field.tissue_mm2, field.unread_mm2)
-    if not len(field.weights):
+    limits, weight = card.limits, float(field.weights.sum())
+    spoiled = Unfamiliarity.SPOILED if field.spoiled_share > 0.5 else None
+    if not weight:
         # A sliver at a tissue's edge fills no patch. That is not the filter's doing.
-        is_sliver = field.unfiltered_weight < 0.5
-        return FieldScore(*areas) if is_sliver else FieldScore(*areas, field.tissue_mm2, unfamiliar=IRRELEVANT)
-    blurred, dark = field.sharpness < limits.min_sharpness, field.brightness < limits.min_brightness
-    # The filter takes badly blurred tissue for glass, and what it drops has not been looked at either.
-    artifact_share = round(1 - float(field.weights[~(blurred | dark)].sum()) / field.unfiltered_weight, 6)
-    # Dense tumor is dark too, so dark patches are still classified. Blurred ones only if nothing else is left.
-    classified = field if blurred.all() else field.only(~blurred)
-    clean = classified if (blurred | dark).all() else field.only(~(blurred | dark))
-    pooled, coverage = clean.pooled(), clean.coverage
-
-    unfamiliar = None
-    if artifact_share > 0.5:
-        unfamiliar = DARK if dark.sum() > blurred.sum() else BLURRED if blurred.any() else IRRELEVANT
-    elif heads.unlike_training and heads.unlike_training.score(pooled, coverage) > limits.unfamiliar_from:
-        unfamiliar = UNLIKE_TEXTURE
-    elif heads.unlike_colors and heads.unlike_colors.score(field.palette, coverage) > limits.unfamiliar_from:
-        unfamiliar = UNLIKE_COLORS
-
+        is_filtered_out = field.unfiltered_weight >= 0.5
+        return FieldScore(field.cell, 0, field.unread_mm2, is_filtered_out, unfamiliar=spoiled)
+    pooled, coverage = field.pooled(), field.coverage
     anomaly = hlac = heads.unlike_normal_hlac.score(field.hlac, coverage) if heads.unlike_normal_hlac else None
     if heads.unlike_normal and hlac is not None:
-        # HLAC sees the whole field, artifacts included.
-        anomaly = blend_anomaly(heads.unlike_normal.score(pooled, coverage), 0 if artifact_share else hlac, card.rule)
+        # HLAC sees the whole field, with its artifacts and what the filter dropped.
+        is_clean = not (field.spoiled_share or len(field.dropped_places))
+        anomaly = blend_anomaly(heads.unlike_normal.score(pooled, coverage), hlac if is_clean else 0, card.rule)
         anomaly /= limits.anomaly_spread
+    grid = np.array(field.patch_grid)
+    unscored = np.full((len(field.weights), 1), np.nan)
     score = FieldScore(
-        *areas,
-        artifact_mm2=artifact_share * field.tissue_mm2,
-        fullness=min(1.0, float(classified.weights.sum()) / limits.full_weight),
+        cell=field.cell,
+        tissue_mm2=field.tissue_mm2 * weight / field.unfiltered_weight,
+        unread_mm2=field.unread_mm2,
+        fullness=min(1.0, weight / limits.full_weight),
         anomaly=anomaly,
         hlac=hlac,
-        unfamiliar=unfamiliar,
+        unfamiliar=spoiled or _unfamiliarity(field, card, heads),
     )
-    return _with_malignancy(score, classified, card, heads)
-
-
-def _with_malignancy(score: FieldScore, field: Field, card: Card, heads: Heads) -> FieldScore:
+    patches = Patches(grid, field.cell * grid + field.places, field.weights, unscored, unscored[:, 0])
     if heads.classifier is None:
-        return score
-    aggregation, grid = card.recipe.aggregation, np.array(field.patch_grid)
+        return replace(score, patches=patches)
+    aggregation = card.recipe.aggregation
     inputs = patch_inputs(field, heads.classifier, aggregation)
     log_odds = field_log_odds(field, inputs, heads.classifier, aggregation)
+    evidence = float(damped(log_odds, score.fullness))
+    subtype_scores = heads.subtypes.decide(pooled[None])[0].tolist() if heads.subtypes else []
     return replace(
         score,
         log_odds=log_odds,
-        evidence=float(damped(log_odds, score.fullness)),
-        subtypes=_subtypes(field, card, heads.subtypes) if heads.subtypes else score.subtypes,
+        evidence=evidence,
+        subtype_scores=dict(zip(card.subtypes, subtype_scores, strict=True)),
         patch_votes=() if aggregation == "pool" else tuple((inputs[:, 0] > 0.5).tolist()),
-        patches=Patches(grid, field.cell * grid + field.places, field.weights, inputs),
+        patches=patches._replace(inputs=inputs, evidence=np.full(len(inputs), evidence)),
     )
 
 
-def _subtypes(field: Field, card: Card, subtypes: Svm) -> tuple[str, str]:
-    decisions = dict(zip(card.subtypes, subtypes.decide(field.pooled()[None])[0], strict=True))
-
-    def likeliest(is_malignant: bool) -> str:
-        return max(
-            decisions, key=lambda name: ((card.subtypes[name] == Label.MALIGNANT) == is_malignant, decisions[name])
-        )
-
-    return likeliest(False), likeliest(True)
+def _unfamiliarity(field: Field, card: Card, heads: Heads) -> Unfamiliarity | None:
+    limit = card.limits.unfamiliar_from
+    if heads.unlike_training and heads.unlike_training.score(field.pooled(), field.coverage) > limit:
+        return Unfamiliarity.TEXTURE
+    if heads.unlike_colors and heads.unlike_colors.score(field.palette, field.coverage) > limit:
+        return Unfamiliarity.COLORS
+    return None

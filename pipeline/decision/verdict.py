@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pipeline.decision.mandate import Mandate
+from pipeline.decision.reasons import Reason
 from pipeline.findings import Assessment, Judgment, Verdict
 from pipeline.model.card import VerdictRule
 
@@ -51,29 +52,16 @@ def _is_malignant(found: Assessment, mandate: Mandate) -> bool:
 
 def _proofs_of_benign(found: Assessment, mandate: Mandate, rule: VerdictRule) -> Iterator[tuple[bool, str]]:
     """Each is what must hold, and the reason if it does not. A missing value or NaN fails its comparison."""
-    yield found.damage is None and found.unread_mm2 == 0, found.damage or "Part of the image could not be read."
-    yield (
-        found.inked_mm2 == 0,
-        f"Ink or dirt covers {found.inked_mm2 or 0:.2g} mm², and may hide tissue. Clean the slide and scan it again.",
-    )
+    yield found.damage is None and found.unread_mm2 == 0, found.damage or Reason.PARTLY_UNREAD.sentence()
+    yield found.inked_mm2 == 0, Reason.INK.sentence(area_mm2=found.inked_mm2 or 0)
     score, threshold = found.malignancy, mandate.thresholds.benign_below
     if score is None or threshold is None:
-        yield False, mandate.refusal or "The model gave no score."
+        yield False, mandate.refusal or Reason.NO_SCORE.sentence()
         return
-    yield (
-        score < threshold,
-        f"The malignancy score {score:.2f} is too high for benign, and no familiar tissue scores high enough "
-        "for malignant. It needs review.",
-    )
-    yield score < mandate.suspicious_from, "A region is suspicious, though not enough for malignant. It needs review."
-    yield found.anomalous is False, "No malignancy was found, but the tissue is unlike normal tissue. It needs review."
-    yield (
-        found.unjudged_share <= rule.max_unjudged_share,
-        f"{found.unjudged_share:.0%} of the tissue is blurred, folded, filtered out or unfamiliar to the model. "
-        "Review it, or scan it again.",
-    )
-    yield (
-        found.largest_artifact_mm2 <= rule.max_artifact_mm2,
-        f"In one place, {found.largest_artifact_mm2:.2g} mm² of tissue is blurred, folded or filtered out, which "
-        "could hide a tumor. Review it, or scan it again.",
-    )
+    yield score < threshold, Reason.SCORE_BETWEEN.sentence(score=score)
+    yield score < mandate.suspicious_from, Reason.SUSPICIOUS_REGION.sentence()
+    yield found.needs_rescan is False, Reason.NEEDS_RESCAN.sentence()
+    yield found.anomalous is False, Reason.ANOMALOUS.sentence()
+    yield found.unjudged_share <= rule.max_unjudged_share, Reason.MUCH_UNJUDGED.sentence(share=found.unjudged_share)
+    largest_mm2 = found.largest_artifact_mm2
+    yield largest_mm2 <= rule.max_artifact_mm2, Reason.LARGE_ARTIFACT.sentence(area_mm2=largest_mm2)

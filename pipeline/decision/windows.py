@@ -13,7 +13,7 @@ from pipeline.tissue.grid import around
 
 
 def scan_windows(scores: Sequence[FieldScore], card: Card, classifier: Svm | None) -> list[FieldScore]:
-    """Gives each field the evidence of the worst window of a field's size that is centered on one of its patches."""
+    """Gives each patch the evidence of a window of a field's size around it, and each field that of its worst."""
     usable = {score.cell: score for score in scores if score.patches}
     if classifier is None or len(usable) < 2:
         return list(scores)
@@ -27,8 +27,7 @@ def scan_windows(scores: Sequence[FieldScore], card: Card, classifier: Svm | Non
         # What the model does not know must not lend evidence to a field that can carry a verdict.
         near = [other.patches for other in neighbors if other.patches and (score.unfamiliar or not other.unfamiliar)]
         evidence = _window_log_odds(own, near, cell_range * own.grid, card, classifier)
-        down, across = (own.places[evidence.argmax()] % own.grid + 0.5) / own.grid
-        return replace(score, evidence=float(evidence.max()), peak=(float(down), float(across)))
+        return replace(score, evidence=float(evidence.max()), patches=own._replace(evidence=evidence))
 
     return list(map(scanned, scores))
 

@@ -3,42 +3,54 @@
 import cv2
 import numpy as np
 
-from pipeline.arrays import Pixels
-from pipeline.findings import Findings, RegionKind
+from pipeline.arrays import Floats, Pixels
+from pipeline.findings import Artifact, Findings, HeatMap, Region, RegionKind
 from pipeline.slides.pixels import resample
 
-# Cividis runs from blue to yellow and reads the same with any kind of color blindness.
-COLOR_MAP = cv2.COLORMAP_CIVIDIS
-OVERLAY_OPACITY = 0.45
+Color = tuple[int, int, int]
+
+# Yellow occurs in no H&E stain, and stands out with any kind of color blindness.
+TINT = (255, 232, 0)
+# From a score that is just suspicious to a score of 1. The tissue stays visible under both.
+TINT_OPACITY = (0.15, 0.45)
 OUTLINE_COLORS = {RegionKind.SUSPICIOUS: (0, 0, 0), RegionKind.ANOMALOUS: (0, 114, 178)}
-OTHER_OUTLINE_COLOR = (110, 110, 110)
+RESCAN_COLOR, OTHER_OUTLINE_COLOR = (213, 94, 0), (110, 110, 110)
+MARKER_RADIUS_PX = 9
+
+
+def outline_color(region: Region) -> Color:
+    if region.artifact in (Artifact.BLUR, Artifact.INK):
+        return RESCAN_COLOR
+    return OUTLINE_COLORS.get(region.kind, OTHER_OUTLINE_COLOR)
 
 
 def heat_map_picture(findings: Findings) -> Pixels:
-    """The overview, tinted by each field's malignancy, with the regions outlined and numbered."""
-    picture = findings.overview.copy()
-    height, width = picture.shape[:2]
+    """The overview, with suspicious tissue tinted, and the regions outlined and numbered."""
+    height, width = findings.overview.shape[:2]
     scale = np.array([width / findings.width_px, height / findings.height_px])
-    if heat_map := findings.heat_map:
-        rows = ((np.arange(height) + 0.5) / scale[1] // heat_map.cell_height_px).astype(int)
-        columns = ((np.arange(width) + 0.5) / scale[0] // heat_map.cell_width_px).astype(int)
-        levels = (np.nan_to_num(heat_map.scores) * 255).astype(np.uint8)
-        colors = np.asarray(cv2.applyColorMap(levels, COLOR_MAP))[..., ::-1][rows].take(columns, axis=1)
-        tinted = cv2.addWeighted(colors, OVERLAY_OPACITY, picture, 1 - OVERLAY_OPACITY, 0)
-        is_scored = np.isfinite(heat_map.scores)[rows].take(columns, axis=1)
-        is_tissue = resample(heat_map.tissue.view(np.uint8), width, height) > 0
-        cv2.copyTo(tinted, (is_scored & is_tissue).view(np.uint8), picture)
-    for number, region in reversed(list(enumerate(findings.regions, 1))):
+    picture = _tinted(findings.overview, findings.heat_map, scale) if findings.heat_map else findings.overview.copy()
+    numbered = list(enumerate(findings.regions, 1))[::-1]
+    for _, region in numbered:
         outline = (np.array(region.outline_px) * scale).astype(np.int32)
-        color = OUTLINE_COLORS.get(region.kind, OTHER_OUTLINE_COLOR)
-        x, y = (np.array(region.peak_px) * scale).astype(int).tolist()
-        for ink, thickness in (((255, 255, 255), 4), (color, 2)):
-            cv2.polylines(picture, [outline], True, ink, thickness)
-        cv2.circle(picture, (x, y), 11, color, cv2.FILLED, cv2.LINE_AA)
-        cv2.putText(
-            picture, str(number), (x - 5 * len(str(number)), y + 5), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (255, 255, 255)
-        )
+        cv2.polylines(picture, [outline], True, outline_color(region), 2, cv2.LINE_AA)
+    for number, region in numbered:
+        # Above the region's highest point, where it hides none of it.
+        top = scale * min(region.outline_px, key=lambda point: point[1]) - (0, MARKER_RADIUS_PX)
+        x, y = top.clip(MARKER_RADIUS_PX, np.subtract((width, height), MARKER_RADIUS_PX)).astype(int).tolist()
+        cv2.circle(picture, (x, y), MARKER_RADIUS_PX, outline_color(region), cv2.FILLED, cv2.LINE_AA)
+        corner = (x - 4 * len(str(number)), y + 4)
+        cv2.putText(picture, str(number), corner, cv2.FONT_HERSHEY_SIMPLEX, 0.4, (255, 255, 255), 1, cv2.LINE_AA)
     return picture
+
+
+def _tinted(overview: Pixels, heat_map: HeatMap, scale: Floats) -> Pixels:
+    height, width = overview.shape[:2]
+    rows = ((np.arange(height) + 0.5) / scale[1] // heat_map.cell_height_px).astype(int)
+    columns = ((np.arange(width) + 0.5) / scale[0] // heat_map.cell_width_px).astype(int)
+    opacity = np.interp(np.nan_to_num(heat_map.scores), (heat_map.suspicious_from, 1), TINT_OPACITY, left=0)
+    is_tissue = resample(heat_map.tissue.view(np.uint8), width, height) > 0
+    weights = (opacity[rows].take(columns, axis=1) * is_tissue).astype(np.float32)
+    return np.asarray(cv2.blendLinear(np.full_like(overview, TINT), overview, weights, 1 - weights), np.uint8)
 
 
 def thumbnail(pixels: Pixels, side_px: int) -> bytes:
@@ -52,6 +64,5 @@ def png(pixels: Pixels) -> bytes:
 
 
 def jpeg(pixels: Pixels, quality: int = 92) -> bytes:
-    return cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, quality])[
-        1
-    ].tobytes()
+    _, encoded = cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, quality])
+    return encoded.tobytes()

@@ -47,16 +47,19 @@ class Field:
     colors: Floats
     palette: Floats
     hlac: Floats
-    # The rest has one row for each patch. Its place is a row and a column, and its weight its share of tissue.
+    # The next three have one row for each patch. Its place is a row and a column, and its weight its share of tissue.
     places: Integers
     weights: Floats
-    sharpness: Floats
-    brightness: Floats
     features: Floats
+    # Of the patches that the relevance filter dropped.
+    dropped_places: Integers
+    # How much of its tissue, fat aside, is blurred, folded or inked.
+    spoiled_share: float = 0
 
     def only(self, kept: Mask) -> Self:
-        per_patch = ("places", "weights", "sharpness", "brightness", "features")
-        return replace(self, **{name: getattr(self, name)[kept] for name in per_patch})
+        dropped_places = np.concatenate([self.dropped_places, self.places[~kept]])
+        per_patch = {name: getattr(self, name)[kept] for name in ("places", "weights", "features")}
+        return replace(self, **per_patch, dropped_places=dropped_places)
 
     @property
     def coverage(self) -> float:
@@ -147,7 +150,7 @@ class Extractor:
                 for (row, y), (column, x) in product(enumerate(ys), enumerate(xs))
             }
             shares = {place: np.count_nonzero(tissue[own]) / recipe.patch_px**2 for place, own in windows.items()}
-            places = [place for place, share in shares.items() if share >= MIN_PATCH_TISSUE]
+            places = found = [place for place, share in shares.items() if share >= MIN_PATCH_TISSUE]
             unfiltered_weight = sum(shares[place] for place in places)
         if places and self.relevance and not self._filters_on_own_features:
             with stopwatch.stage("filter"):
@@ -159,7 +162,6 @@ class Extractor:
         with stopwatch.stage("patch"):
             colors = color.stain_colors(lab, tissue)
             source = color.standardize(lab, colors) if recipe.standardize_color and kept else pixels
-            quality = np.reshape([_quality(lab[window][..., 0], tissue[window]) for window in kept], (-1, 2))
             pixel_mm2 = (recipe.scale_mpp / 1000) ** 2
             field = Field(
                 cell=cell,
@@ -172,9 +174,8 @@ class Extractor:
                 hlac=autocorrelation,
                 places=np.array(places, int).reshape(-1, 2),
                 weights=np.array([shares[place] for place in places]),
-                sharpness=quality[:, 0],
-                brightness=quality[:, 1],
                 features=np.empty((len(kept), 0)),
+                dropped_places=np.array([place for place in found if place not in places], int).reshape(-1, 2),
             )
             shape = (len(kept), recipe.patch_px, recipe.patch_px, 3)
             return field, np.array([source[window] for window in kept], np.uint8).reshape(shape)
@@ -206,13 +207,3 @@ def _tissue_mask(pixels: Pixels, mpp: float, glass: Floats) -> Mask:
     small = resample(pixels, width // MASK_DOWNSAMPLE, height // MASK_DOWNSAMPLE)
     mask = find_tissue(small, mpp * MASK_DOWNSAMPLE, glass).view(np.uint8)
     return np.asarray(cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST)).view(bool)
-
-
-def _quality(lightness: Pixels, tissue: Mask) -> tuple[float, float]:
-    """Sharpness is fine detail against coarser detail, so pale tissue is not taken for blurred."""
-    plane = lightness.astype(np.float32)
-    smooth = cv2.GaussianBlur(plane, (7, 7), 1.5)
-    mask = tissue.view(np.uint8)
-    fine, coarse = (cv2.norm(cv2.Laplacian(image, cv2.CV_32F), cv2.NORM_L1, mask=mask) for image in (plane, smooth))
-    # A fold is a band, so the darkest part counts and not the mean.
-    return float(np.log((fine + 1) / (coarse + 1))), float(np.percentile(smooth[::4, ::4], 10))

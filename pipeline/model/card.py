@@ -9,9 +9,11 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationErro
 from pipeline.errors import ModelError
 from pipeline.findings import TrackRecord
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Raise it when measuring changes in any way that the recipe does not show. Older bundles then give no verdicts.
 PREPROCESSING_VERSION = 2
+# Raise it when other tissue would be found, or found spoiled. Older slide thresholds then give no verdicts.
+QUALITY_VERSION = 2
 CARD_FILE = "card.json"
 SHIPPED = Path(__file__).with_name("shipped")
 STARTER = SHIPPED / "starter"
@@ -114,8 +116,6 @@ class FieldThresholds(Frozen):
     unfamiliar_from: float
     # Patches' worth of tissue in a typical training field.
     full_weight: float
-    min_sharpness: float
-    min_brightness: float
     anomaly_spread: float
 
 
@@ -143,6 +143,7 @@ class FeatureSource(Frozen):
 
     encoder: str
     preprocessing_version: int
+    quality_version: int = 1
     precision: Precision
 
 
@@ -197,10 +198,15 @@ class Card(Description):
     @model_validator(mode="before")
     @classmethod
     def _migrate(cls, stored: Any) -> Any:
-        """Format 1 held one limit that nothing uses now."""
-        if isinstance(stored, dict) and stored.get("format_version") == 1 and isinstance(stored.get("limits"), dict):
-            limits = {name: limit for name, limit in stored["limits"].items() if name != "benign_spread"}
-            return stored | {"format_version": 2, "limits": limits}
+        """Formats 1 and 2 held limits that nothing uses now."""
+        if (
+            isinstance(stored, dict)
+            and stored.get("format_version") in (1, 2)
+            and isinstance(stored.get("limits"), dict)
+        ):
+            unused = ("benign_spread", "min_sharpness", "min_brightness")
+            limits = {name: limit for name, limit in stored["limits"].items() if name not in unused}
+            return stored | {"format_version": 3, "limits": limits}
         return stored
 
     @property

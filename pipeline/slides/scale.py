@@ -20,15 +20,22 @@ def scale_problem(slide: Slide, mpp: float) -> str | None:
     """Why the slide cannot be read at this scale, if it cannot."""
     size = slide.pixel_size
     if size is None:
-        return "The pixel size is unknown. Give it with --mpp, or in a rule for this sender."
+        return size_problem(slide)
     is_too_coarse = max(size) > mpp * SCALE_TOLERANCE
     if not is_too_coarse and (side_mm := max(_sides_mm(slide.width_px, slide.height_px, size))) > MAX_SIDE_MM:
         raise UnreadableError(f"The image is {side_mm:.0f} mm across; the limit is {MAX_SIDE_MM} mm.")
-    if problem := false_size(slide.width_px, slide.height_px, size, is_whole_slide=slide.is_whole_slide):
+    if problem := size_problem(slide):
         return problem
     if is_too_coarse:
         return f"The image is too coarse: it has {max(size):.3g} µm/px, and the model needs {mpp:.3g} or finer."
     return None
+
+
+def size_problem(slide: Slide) -> str | None:
+    """Why nothing on the slide can be measured, if that is so."""
+    if slide.pixel_size is None:
+        return "The pixel size is unknown. Give it with --mpp, or in a rule for this sender."
+    return false_size(slide.width_px, slide.height_px, slide.pixel_size, is_whole_slide=slide.is_whole_slide)
 
 
 def false_size(width_px: int, height_px: int, size: PixelSize, *, is_whole_slide: bool) -> str | None:

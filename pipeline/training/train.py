@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pipeline.analysis import thread_pool
-from pipeline.decision.assessment import assess
+from pipeline.analysis import assess_fields, thread_pool
 from pipeline.decision.mandate import mandate_for_still
-from pipeline.decision.scoring import score_field
 from pipeline.decision.verdict import judge
-from pipeline.decision.windows import scan_windows
 from pipeline.encoders.runtime import Runtime
 from pipeline.errors import TrainingError
 from pipeline.features.encoder_choice import open_encoder
 from pipeline.features.fields import Extractor
+from pipeline.findings import Flaws
 from pipeline.model.bundle import save_bundle
 from pipeline.model.card import Card, Description, Label, Recipe
 from pipeline.model.heads import Heads, Svm
@@ -90,8 +88,7 @@ class Training:
 
 
 def try_example(example: Example, card: Card, heads: Heads) -> Trial:
-    scores = scan_windows([score_field(field, card, heads) for field in example.views[0]], card, heads.classifier)
-    measured = assess(scores, card)
+    measured, scores = assess_fields(example.views[0], Flaws(), card, heads)
     found = judge(measured, mandate_for_still(card, heads.classifier, None), card.rule)
     return Trial(example.row, measured, found, [vote for score in scores for vote in score.patch_votes])
 

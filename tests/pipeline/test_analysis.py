@@ -34,7 +34,7 @@ def test_two_percent_of_tumor_makes_a_slide_malignant(model):
     assert 1.33 / with_lesion.tissue_mm2 < 0.025
     assert clean.verdict == "benign"
     assert with_lesion.verdict == "malignant"
-    assert np.allclose(with_lesion.regions[0].peak_px, (0.38 * 13000, 0.52 * 10000), atol=2.5 * CELL_PX)
+    assert np.allclose(with_lesion.regions[0].hot_spot_px, (0.38 * 13000, 0.52 * 10000), atol=2.5 * CELL_PX)
 
 
 def test_pixels_that_are_not_square_are_read_at_the_true_scale(model):
@@ -151,6 +151,7 @@ def test_a_slide_of_unknown_tissue_runs_every_stage_and_shows_no_score(model):
     assert {"patch", "filter", "features", "classify", "hlac"} <= set(findings.seconds)
     assert findings.verdict == "indeterminate"
     assert findings.regions == []
+    assert np.isnan(findings.patches.malignancy).all()
     assert findings.heat_map is None
     assert {findings.malignancy, *(field.malignancy for field in findings.fields)} == {None}
 

@@ -4,13 +4,14 @@ from pipeline.decision.assessment import assess
 from pipeline.decision.mandate import mandate_for_slide
 from pipeline.decision.scoring import FieldScore
 from pipeline.decision.verdict import judge
-from pipeline.findings import TrackRecord
+from pipeline.findings import Flaws, TrackRecord
 from pipeline.model.bundle import load_bundle
 from pipeline.model.card import PREPROCESSING_VERSION, FeatureSource, Thresholds, Validation, read_card
 
 STARTER, CLASSIFIER = read_card(None), load_bundle(None).heads.classifier
 LIMITS = {"benign_below": 0.2, "malignant_from": 0.8, "full_weight": 7.2}
-UNVALIDATED = STARTER.model_copy(update={"limits": STARTER.limits.model_copy(update=LIMITS)})
+SUBTYPES = {"normal": "normal", "in situ": "malignant", "invasive": "malignant"}
+UNVALIDATED = STARTER.model_copy(update={"limits": STARTER.limits.model_copy(update=LIMITS), "subtypes": SUBTYPES})
 FEATURES = FeatureSource(encoder="dino@0", preprocessing_version=PREPROCESSING_VERSION, precision="float32")
 
 
@@ -33,6 +34,6 @@ def fields(count, special=None, **changes):
     return [FieldScore(divmod(index, 20), evidence=one["log_odds"], **one) for index, one in enumerate(own)]
 
 
-def judged(scores, card=None, tissue="breast", features=FEATURES, missing=None):
+def judged(scores, card=None, tissue="breast", features=FEATURES, **flaws):
     card = card or validated()
-    return judge(assess(scores, card, missing), mandate_for_slide(card, CLASSIFIER, tissue, features), card.rule)
+    return judge(assess(scores, card, Flaws(**flaws)), mandate_for_slide(card, CLASSIFIER, tissue, features), card.rule)

@@ -24,8 +24,8 @@ def cut_crops(slide: Slide, findings: Findings) -> tuple[dict[str, bytes], list[
     files = {THUMBNAIL: pictures.thumbnail(findings.overview, THUMBNAIL_PX)}
     for rank, region in enumerate(findings.regions[:REGION_CROPS], 1):
         width, height = min(REGION_CROP_PX, slide.width_px), min(REGION_CROP_PX, slide.height_px)
-        x = min(max(round(region.peak_px[0] - width / 2), 0), slide.width_px - width)
-        y = min(max(round(region.peak_px[1] - height / 2), 0), slide.height_px - height)
+        x = min(max(round(region.hot_spot_px[0] - width / 2), 0), slide.width_px - width)
+        y = min(max(round(region.hot_spot_px[1] - height / 2), 0), slide.height_px - height)
         files[region_crop_name(rank)] = pictures.jpeg(slide.read(Box(x, y, width, height), width, height).pixels, 88)
 
     rows = []

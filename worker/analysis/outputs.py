@@ -1,6 +1,5 @@
 """What is made of one analysis: the record's fields and the files. The queue and `analyze` share it."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
@@ -10,6 +9,7 @@ from pydicom import Dataset
 from dicom_io.geometry import slide_geometry
 from dicom_io.reading.scans import Scan
 from pipeline.export import pictures
+from pipeline.export.geojson import geojson
 from pipeline.findings import Findings, Judgment
 from worker.storage.file_names import GEOJSON, HEAT_MAP, HEAT_MAP_PICTURE, OVERVIEW, REPORT
 
@@ -57,7 +57,7 @@ def build_outputs(findings: Findings, scan: Scan | None, supersedes: Sequence[Da
     outputs = Outputs()
     outputs.files[OVERVIEW] = pictures.png(findings.overview)
     outputs.files[HEAT_MAP_PICTURE] = pictures.png(pictures.heat_map_picture(findings))
-    outputs.files[GEOJSON] = _geojson(findings)
+    outputs.files[GEOJSON] = geojson(findings)
     if scan:
         # Importing highdicom takes a third of a cold `analyze`, which mostly needs no report.
         from dicom_io.product import encode
@@ -72,29 +72,3 @@ def build_outputs(findings: Findings, scan: Scan | None, supersedes: Sequence[Da
         except NotReportableError as error:
             outputs.undeliverable = str(error)
     return outputs
-
-
-def _geojson(findings: Findings) -> bytes:
-    """As QuPath imports it: pixels of the full-size image, from its top left corner."""
-    features = [
-        {
-            "type": "Feature",
-            "geometry": {"type": "Polygon", "coordinates": [[*region.outline_px, region.outline_px[0]]]},
-            "properties": {
-                "objectType": "annotation",
-                "name": f"Region {rank}"
-                + (" (unvalidated)" if findings.is_whole_slide and not findings.validated else ""),
-                "classification": {
-                    "name": region.kind,
-                    "color": pictures.OUTLINE_COLORS.get(region.kind, pictures.OTHER_OUTLINE_COLOR),
-                },
-                "measurements": {
-                    name: score
-                    for name in ("malignancy", "anomaly_score", "area_mm2")
-                    if (score := getattr(region, name)) is not None
-                },
-            },
-        }
-        for rank, region in enumerate(findings.regions, 1)
-    ]
-    return json.dumps({"type": "FeatureCollection", "features": features}).encode()

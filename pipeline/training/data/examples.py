@@ -14,7 +14,7 @@ import numpy as np
 from pipeline.analysis import thread_pool
 from pipeline.errors import HistogateError
 from pipeline.features.fields import MASK_DOWNSAMPLE, Extractor, Field, Stopwatch, in_order
-from pipeline.model.card import Label, Recipe
+from pipeline.model.card import QUALITY_VERSION, Label, Recipe
 from pipeline.slides.protocol import Box, Reading, Slide
 from pipeline.slides.scale import scale_problem
 from pipeline.tissue.grid import Grid, patch_offsets
@@ -109,7 +109,7 @@ def measure_rows(
     filter_key = extractor.relevance and hashlib.sha256(extractor.relevance.weights.tobytes()).hexdigest()
 
     def measure(row: Row) -> Example:
-        key = [file_digest(row.path), row.mpp, settings, filter_key, *cache_key]
+        key = [file_digest(row.path), row.mpp, settings, filter_key, QUALITY_VERSION, *cache_key]
         return Example(row, _unpack(cached(key, lambda: _pack(_measure_views(opener(row.path, row.mpp), extractor)))))
 
     with thread_pool(threads) as pool:

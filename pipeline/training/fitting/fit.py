@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from pipeline.arrays import Floats, Integers, Mask
-from pipeline.decision.scoring import blend_anomaly, field_log_odds, patch_inputs, sigmoid
+from pipeline.decision.scoring import blend_anomaly, field_log_odds, patch_inputs
 from pipeline.features.fields import Field
 from pipeline.model.card import PREPROCESSING_VERSION, Card, Description, FieldThresholds, Label, Recipe, VerdictRule
 from pipeline.model.heads import Heads, Svm
@@ -82,17 +83,11 @@ def fit_model(
     heads, anomaly_spread = _fit_anomaly(
         heads, samples.where(samples.labeled(Label.NORMAL) if has_normal else ~is_malignant), recipe
     )
-    sharpness, brightness = (
-        np.concatenate([getattr(f, name) for f in samples.fields]) for name in ("sharpness", "brightness")
-    )
     limits = FieldThresholds(
         benign_below=round(1 - confidence, 2),
         malignant_from=confidence,
         unfamiliar_from=WARY_SIGMAS if is_weak else UNFAMILIAR_SIGMAS,
         full_weight=0.8 * float(np.median([field.weights.sum() for field in samples.fields])),
-        # A model that has seen no tumor would take a dense one for blur or a fold.
-        min_sharpness=float(np.percentile(sharpness, 0.5)) - 0.1 if heads.classifier else 0,
-        min_brightness=float(np.percentile(brightness, 0.5)) * 0.8 if heads.classifier else 0,
         anomaly_spread=anomaly_spread,
     )
     rows = [example.row for example in examples]
@@ -146,7 +141,7 @@ def _auc_by_luck(one_side: int, other_side: int) -> float:
 
 def _confidence_needed(log_odds: Floats, is_malignant: Mask) -> float:
     """The lowest confidence, either way, from which on verdicts reach the target precision."""
-    scores, is_right = sigmoid(np.abs(log_odds)), (log_odds > 0) == is_malignant
+    scores, is_right = expit(np.abs(log_odds)), (log_odds > 0) == is_malignant
     # One standard error, or a single mistake more would move the threshold far.
     tolerance = (TARGET_PRECISION * (1 - TARGET_PRECISION) / max(len(log_odds) / 2, 100)) ** 0.5
     for threshold in np.arange(*CONFIDENCE_RANGE, 0.01):

@@ -85,11 +85,11 @@ def test_geojson_and_pictures_show_the_lesion_where_it_is(lesion_slide, findings
     picture = cv2.imdecode(np.frombuffer(outputs["heatmap.png"], np.uint8), cv2.IMREAD_COLOR_RGB).astype(int)
     scale = picture.shape[1] / SLIDE.width_px
     hot, cold = (
-        np.median(picture[int(y * scale) - 30 : int(y * scale) + 30, int(x * scale)], axis=0)
+        np.median((picture - findings.overview)[int(y * scale) - 30 : int(y * scale) + 30, int(x * scale)], axis=0)
         for x, y in (LESION_PX, NORMAL_PX)
     )
     assert hot[0] - hot[2] > 60
-    assert cold[2] > cold[0]
+    assert not cold.any()
 
 
 def test_the_report_has_the_form_that_slim_draws(tmp_path, lesion_slide, findings):

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from pipeline.decision.scoring import UNLIKE_TEXTURE, Patches
+from pipeline.decision.reasons import Unfamiliarity
+from pipeline.decision.scoring import Patches
 from pipeline.decision.windows import scan_windows
 from pipeline.model.heads import Svm
 from tests.support.scores import UNVALIDATED, fields, judged
@@ -27,8 +28,8 @@ def scanned(patch_log_odds, shares=None, unfamiliar=()):
     for cell in np.ndindex(*(np.array(patch_log_odds.shape) // 3)):
         places = np.array(cell) * 3 + list(np.ndindex(3, 3))
         inputs = patch_log_odds[tuple(places.T)]
-        patches = Patches(np.array([3, 3]), places, shares[tuple(places.T)], inputs[:, None])
-        (plain,) = fields(1, log_odds=inputs.mean(), unfamiliar=UNLIKE_TEXTURE if cell in unfamiliar else None)
+        patches = Patches(np.array([3, 3]), places, shares[tuple(places.T)], inputs[:, None], inputs)
+        (plain,) = fields(1, log_odds=inputs.mean(), unfamiliar=Unfamiliarity.TEXTURE if cell in unfamiliar else None)
         scores.append(replace(plain, cell=cell, patches=patches))
     return scan_windows(scores, UNVALIDATED, PlainMean(*[None] * 5))
 
@@ -45,7 +46,7 @@ def test_a_lesion_counts_the_same_wherever_the_fields_borders_fall(corner, side)
     scores = scanned(with_tumor(*corner, side))
     worst = max(scores, key=lambda field: field.evidence)
     assert worst.evidence == pytest.approx(4)
-    assert np.allclose((np.add(worst.cell, worst.peak)) * 3, np.add(corner, side / 2), atol=1.5)
+    assert np.allclose(worst.patches.places[worst.patches.evidence.argmax()] + 0.5, np.add(corner, side / 2), atol=1.5)
     assert judged(scores).verdict == "malignant"
 
 

@@ -1,0 +1,45 @@
+"""One polygon for each piece, which leaves out the holes that matter."""
+
+import cv2
+import numpy as np
+import pytest
+
+from pipeline.decision.outlines import MAX_POINTS, longest_diameter, trace
+
+ROWS, COLUMNS = np.mgrid[:200, :200]
+
+
+def disc(x, y, radius):
+    return np.hypot(COLUMNS - x, ROWS - y) < radius
+
+
+def enclosed(outline):
+    return cv2.fillPoly(np.zeros((200, 200), np.uint8), [(outline - 0.5).round().astype(np.int32)], 1) > 0
+
+
+@pytest.mark.parametrize("centers", [[(100, 100)], [(100, 70), (100, 130)], [(60, 100), (100, 60), (130, 130)]])
+def test_holes_of_glass_stay_outside(centers):
+    holes = np.any([disc(x, y, 20) for x, y in centers], axis=0)
+    piece = disc(100, 100, 90) & ~holes
+    inside = enclosed(trace(piece, holes))
+    assert not inside[np.any([disc(x, y, 18) for x, y in centers], axis=0)].any()
+    assert inside[piece].mean() > 0.98
+
+
+def test_other_holes_are_filled():
+    assert enclosed(trace(disc(100, 100, 90) & ~disc(100, 100, 5), disc(0, 0, 0)))[100, 100]
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 50), (50, 1)])
+def test_the_thinnest_piece_still_has_an_area(shape):
+    assert cv2.contourArea(trace(np.ones(shape, bool), np.zeros(shape, bool)).astype(np.float32)) > 0
+
+
+def test_a_ragged_piece_fits_a_report():
+    comb = np.zeros((100, 4000), bool)
+    comb[50:], comb[:, ::8] = True, True
+    assert len(trace(comb, np.zeros_like(comb))) <= MAX_POINTS
+
+
+def test_the_longest_diameter_is_the_diagonal():
+    assert longest_diameter(trace(np.ones((60, 80), bool), np.zeros((60, 80), bool))) == pytest.approx(100, abs=1)
