@@ -1,7 +1,9 @@
 """From a model and diagnosed whole slides to a bundle that may give verdicts on slides."""
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,7 +43,7 @@ class Validator:
         if (out / CARD_FILE).exists():
             self._check_replaceable(load_bundle(out), out)
         caveat = refuse_training_patients(rows, card)
-        rows = without_repeats({row: self._digest(row) for row in self.track(rows, len(rows), "Checking slides")})
+        rows = without_repeats(self._digests(rows))
         with_cancer = {row.patient for row in rows if row.label == Label.MALIGNANT}
         without = {row.patient for row in rows} - with_cancer
         for warning in filter(None, [caveat, self.rates.shortfall(len(with_cancer), len(without))]):
@@ -65,10 +67,16 @@ class Validator:
         if not (theirs and ours and np.array_equal(theirs.weights, ours.weights)):
             raise TrainingError(f"{out} holds another model. Give the validated one a folder of its own.")
 
-    def _digest(self, row: Row) -> Hashable:
+    def _digests(self, rows: Sequence[Row]) -> dict[Row, Hashable]:
         """A file that cannot be opened repeats no other. It is left out later, with its reason."""
-        try:
-            self.opener(row.path, row.mpp)
-        except HistogateError:
-            return row
-        return file_digest(row.path)
+        digests: dict[Row, Hashable] = {row: row for row in rows}
+        for row in self.track(rows, len(rows), "Checking slides"):
+            with suppress(OSError):
+                digests[row] = file_digest(row.path)
+        counts = Counter(digests.values())
+        for row in [row for row, digest in digests.items() if counts[digest] > 1]:
+            try:
+                self.opener(row.path, row.mpp)
+            except HistogateError:
+                digests[row] = row
+        return digests

@@ -2,14 +2,12 @@
 
 import json
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pipeline.errors import HistogateError
-from worker.cli.models import Fold, Magnification, Manifest, manifest_rows, prepare_bundle_folder
+from worker.cli.models import Fold, Magnification, Manifest, let_others_read
 from worker.cli.options import AsJson, Config, Device, ModelDir, Mpp, Tissue, err, out, settings_from, table, track
 
 if TYPE_CHECKING:
@@ -56,20 +54,27 @@ def validate(
     from pipeline.analysis import Model
     from pipeline.model.bundle import VALIDATION_PAGE
     from pipeline.training.measuring.thresholds import Rates
-    from pipeline.training.validate import Validator
     from worker.analysis.model_cache import runtime_of
-    from worker.local.labeled_slides import open_if_suited
+    from worker.local.training import LabeledImages
+    from worker.local.validation import validate_model
 
     settings = settings_from(config, model=model, device=device, tissue=tissue)
-    rows, loaded = manifest_rows(manifest, mpp, None, None, "test"), Model(settings.model, runtime_of(settings))
-    if not (tissue := settings.tissue or loaded.card.slide_tissue):
-        raise HistogateError("The model names no tissue. Say which organ these slides show with --tissue.")
-    prepare_bundle_folder(out_dir)
-    opener, rates = partial(open_if_suited, loaded.card, tissue), Rates(miss_rate, false_alarm_rate)
-    outcome = Validator(loaded, tissue, opener, rates, prevalence, track, err.print).run(rows, out_dir)
+    loaded = Model(settings.model, runtime_of(settings))
+    let_others_read()
+    outcome = validate_model(
+        LabeledImages(manifest, mpp),
+        loaded,
+        out_dir,
+        tissue=settings.tissue,
+        rates=Rates(miss_rate, false_alarm_rate),
+        prevalence=prevalence,
+        track=track,
+        warn=err.print,
+    )
     (_print_json if as_json else _print_outcome)(outcome)
     if shortfall := outcome.validation.shortfall:
         err.print(shortfall)
+    tissue = outcome.validation.tissue
     err.print(f"Saved the model for {tissue} in {out_dir}. Read {out_dir / VALIDATION_PAGE} before you use it.")
     _exit_if_left_out(outcome.left_out)
 
@@ -91,25 +96,20 @@ def evaluate(
 ) -> None:
     """Measure a model on labeled images, and write a page of charts. Exits with 1 if any was left out."""
     from pipeline.analysis import Model
-    from pipeline.training.measuring.evaluation import evaluate_rows
-    from pipeline.training.measuring.page import evaluation_page
     from worker.analysis.model_cache import runtime_of
-    from worker.local.labeled_slides import open_if_suited, tissue_of
+    from worker.local.training import LabeledImages
+    from worker.local.validation import evaluate_model
 
     settings = settings_from(config, model=model, device=device, tissue=tissue)
-    rows = manifest_rows(manifest, mpp, magnification, fold, "test")
-    loaded = Model(settings.model, runtime_of(settings))
+    images, loaded = LabeledImages(manifest, mpp, magnification, fold), Model(settings.model, runtime_of(settings))
     page = out_file if out_file.suffix else out_file / "evaluation.html"
-    page.parent.mkdir(parents=True, exist_ok=True)
-    opener = partial(open_if_suited, loaded.card, None)
-    evaluation = evaluate_rows(rows, opener, loaded, track, lambda path: tissue_of(path) or settings.tissue)
+    evaluation = evaluate_model(images, loaded, page, tissue=settings.tissue, track=track)
     if evaluation.trials:
         if as_json:
             about = {"model": str(loaded.bundle.identity), "images": len(evaluation.trials)}
             print(json.dumps(about | evaluation.figures | {"intervals": evaluation.intervals}))
         else:
             out.print(table(["figure", "value", "95% interval"], evaluation.lines()))
-        page.write_text(evaluation_page(evaluation, loaded.bundle), "utf-8")
         err.print(f"Wrote {page}. The figures mean little if these patients were in the training data.")
     _exit_if_left_out(evaluation.unread)
 

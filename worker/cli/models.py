@@ -1,20 +1,12 @@
 """The command that builds a model."""
 
 import os
-import re
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from pipeline.errors import HistogateError
 from worker.cli.options import Config, Device, Mpp, Tissue, err, out, settings_from, table, track
-
-if TYPE_CHECKING:
-    from pipeline.model.card import Recipe
-    from pipeline.training.data.manifest import Row
-    from worker.config.sections import CustomEncoder
 
 app = typer.Typer()
 
@@ -53,29 +45,26 @@ def train(
     config: Config = None,
 ) -> None:
     """Build a model bundle from labeled images."""
-    from pipeline.model.card import Description
-    from pipeline.training.train import Training
-    from worker.analysis.model_cache import runtime_of
-    from worker.intake.files.inputs import open_one
+    from worker.local.training import LabeledImages, TrainingOptions, train_model
 
     settings = settings_from(config, device=device, tissue=tissue)
-    custom = settings.encoder if preset == "default" and not features else None
-    recipe = _recipe(preset, custom, features, relevance, hlac or [], pca=pca, aggregation=aggregation)
-    rows = manifest_rows(manifest, mpp, magnification, fold, "train")
-    if custom and not custom.path.is_file():
-        raise HistogateError(f"The encoder {custom.path} does not exist.")
-    prepare_bundle_folder(out_dir)
-    description = Description(
-        name=re.sub(r"[^\w.-]+", "-", name or out_dir.resolve().name, flags=re.ASCII)[:48],
-        tissue=settings.tissue,
+    options = TrainingOptions(
+        preset=preset,
+        name=name,
         stain=stain,
-        training_data=source or f"A lab's own manifest of {len(rows)} images.",
+        source=source,
         terms=terms,
+        ignore_subtype=ignore_subtype,
+        kather=kather,
+        features=features,
+        pca=pca,
+        filter=relevance,
+        aggregation=aggregation,
+        hlac=hlac or (),
     )
-    training = Training(
-        recipe, description, open_one, runtime_of(settings), kather, custom.path if custom else None, track
-    )
-    card, left_out = training.run([replace(row, subtype=None) for row in rows] if ignore_subtype else rows, out_dir)
+    let_others_read()
+    trained = train_model(LabeledImages(manifest, mpp, magnification, fold), out_dir, settings, options, track)
+    card, left_out = trained.card, trained.left_out
     if left_out:
         first = ", ".join(row.where for row in left_out[:5])
         err.print(
@@ -95,54 +84,6 @@ def train(
     )
 
 
-def prepare_bundle_folder(folder: Path) -> None:
-    from pipeline.model.card import CARD_FILE
-
-    others = folder.exists() and any(path.suffix not in (".npz", ".onnx") for path in folder.iterdir())
-    if others and not (folder / CARD_FILE).exists():
-        raise HistogateError(f"{folder} holds other files. Give the bundle a folder of its own.")
-    # A bundle holds no readable patient data, and the service often runs as another user.
+def let_others_read() -> None:
+    """A bundle holds no readable patient data, and the service often runs as another user."""
     os.umask(0o022)
-    folder.mkdir(parents=True, exist_ok=True)
-
-
-def manifest_rows(
-    manifest: Path, mpp: float | None, magnification: int | None, fold: Path | None, side: str
-) -> "list[Row]":
-    from pipeline.training.data.published import read_rows
-
-    return [
-        replace(row, mpp=row.mpp or mpp)
-        for row in read_rows(manifest, magnification=magnification, fold=fold, side=side)
-    ]
-
-
-def _recipe(
-    preset: str,
-    custom: "CustomEncoder | None",
-    features: str | None,
-    relevance: str | None,
-    hlac: list[str],
-    **chosen: Any,
-) -> "Recipe":
-    from pydantic import ValidationError
-
-    from pipeline.model.card import PRESETS, Recipe
-
-    recipe = PRESETS[preset].model_dump()
-    if features:
-        recipe |= {"encoder": features, "filter_encoder": features, "patch_px": 150} | (
-            {"pca": None} if features == "pftas" else {}
-        )
-    if custom:
-        recipe |= {"encoder": "custom", "patch_px": custom.input_px, "mpp": custom.mpp}
-        recipe["custom_input"] = custom.model_dump(include={"layout", "mean", "std"})
-    if relevance:
-        recipe["filter"] = None if relevance == "none" else relevance
-    for key, _, given in (option.partition("=") for option in hlac):
-        recipe["hlac"][key] = given.split(",") if key == "widths_px" else given
-    try:
-        return Recipe(**recipe | {key: option for key, option in chosen.items() if option})
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise HistogateError(f"--{' '.join(map(str, problem['loc'][:2]))}: {problem['msg']}.") from None

@@ -9,21 +9,23 @@ from pipeline.model.card import Card
 from pipeline.model.names import is_tissue
 from pipeline.slides.protocol import Slide
 from worker.config.routing import header_tissue, stain_mismatch
-from worker.intake.files.inputs import find_inputs, open_one
+from worker.intake.files.inputs import find_one
 
 
-def open_if_suited(card: Card, tissue: str | None, path: Path, mpp: float | None) -> Slide:
-    slide, header = open_one(path, mpp), _header(path)
-    if reason := stain_mismatch(header, card):
-        raise NotAnalyzableError(reason)
-    if tissue and (stated := header_tissue(header)) and not is_tissue(stated, tissue):
-        raise NotAnalyzableError(f"The header names another tissue than {tissue}.")
-    return slide
+class SuitedSlides:
+    """Opens those of the model's stain and, if `tissue` is given, of that tissue."""
 
+    def __init__(self, card: Card, tissue: str | None) -> None:
+        self.card, self.tissue = card, tissue
+        # Of each slide that was opened.
+        self.stated_tissues: dict[Path, str | None] = {}
 
-def tissue_of(path: Path) -> str | None:
-    return header_tissue(_header(path))
-
-
-def _header(path: Path) -> Dataset:
-    return next((entry.scan.header for entry in find_inputs([path]) if entry.scan), Dataset())
+    def open(self, path: Path, mpp: float | None) -> Slide:
+        files = find_one(path)
+        slide, header = files.open(mpp), files.scan.header if files.scan else Dataset()
+        if reason := stain_mismatch(header, self.card):
+            raise NotAnalyzableError(reason)
+        stated = self.stated_tissues[path] = header_tissue(header)
+        if self.tissue and stated and not is_tissue(stated, self.tissue):
+            raise NotAnalyzableError(f"The header names another tissue than {self.tissue}.")
+        return slide

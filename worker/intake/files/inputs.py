@@ -22,6 +22,7 @@ __all__ = [
     "ScanFiles",
     "companions",
     "find_inputs",
+    "find_one",
     "input_names",
     "is_image_file",
     "list_files",
@@ -121,16 +122,20 @@ def input_names(inputs: list[ScanFiles]) -> list[str]:
 
 
 def open_one(path: Path, mpp: float | None) -> Slide:
+    return find_one(path).open(mpp)
+
+
+def find_one(path: Path) -> ScanFiles:
     """For a manifest's row: a file, or a folder with one slide."""
     inputs = find_inputs([path])
     damaged = [entry for entry in inputs if isinstance(entry.problem, UnreadableError)]
     if damaged and not any(entry.scan and entry.scan.is_whole_slide and entry.scan.levels for entry in inputs):
         # A photo that lies in the folder must not stand in for its damaged slide.
-        return damaged[0].open(mpp)
+        return damaged[0]
     inputs = [entry for entry in inputs if not entry.problem] or inputs
     if len(inputs) > 1:
         raise UnreadableError(f"The folder holds {len(inputs)} images or slides, and a row is one.")
-    return inputs[0].open(mpp)
+    return inputs[0]
 
 
 def _versions(instances: list[Instance]) -> list[list[Instance]]:

@@ -1,0 +1,116 @@
+"""Builds a model bundle from a manifest. The command line and the Python API share it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from pipeline.errors import HistogateError
+from pipeline.model.card import CARD_FILE, PRESETS, Card, Description, Recipe
+from pipeline.training.data.manifest import Row
+from pipeline.training.data.published import read_rows
+from pipeline.training.progress import Track, silently
+from pipeline.training.train import Training
+from worker.analysis.model_cache import runtime_of
+from worker.config.sections import CustomEncoder
+from worker.config.settings import Settings
+from worker.intake.files.inputs import open_one
+
+
+@dataclass(frozen=True)
+class LabeledImages:
+    """A manifest, or a BreaKHis folder with the part of it to use."""
+
+    manifest: Path
+    # For images that state none.
+    mpp: float | None = None
+    magnification: int | None = None
+    fold: Path | None = None
+
+    def rows(self, side: Literal["train", "test"]) -> list[Row]:
+        found = read_rows(self.manifest, magnification=self.magnification, fold=self.fold, side=side)
+        return [replace(row, mpp=row.mpp or self.mpp) for row in found]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingOptions:
+    """The options of `histogate train`, under the same names."""
+
+    preset: str = "default"
+    name: str | None = None
+    stain: str = "H&E"
+    source: str | None = None
+    terms: str = "Not stated."
+    ignore_subtype: bool = False
+    kather: Path | None = None
+    features: str | None = None
+    pca: int | None = None
+    filter: str | None = None
+    aggregation: str | None = None
+    hlac: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """The bundle in `folder`. Its `card` has the cross-validated figures."""
+
+    folder: Path
+    card: Card
+    # Too coarse, too small or without tissue.
+    left_out: list[Row]
+
+
+def train_model(
+    images: LabeledImages, out_dir: Path, settings: Settings, options: TrainingOptions, track: Track = silently
+) -> TrainedModel:
+    custom = settings.encoder if options.preset == "default" and not options.features else None
+    recipe, rows = _recipe(options, custom), images.rows("train")
+    if custom and not custom.path.is_file():
+        raise HistogateError(f"The encoder {custom.path} does not exist.")
+    prepare_bundle_folder(out_dir)
+    description = Description(
+        name=re.sub(r"[^\w.-]+", "-", options.name or out_dir.resolve().name, flags=re.ASCII)[:48],
+        tissue=settings.tissue,
+        stain=options.stain,
+        training_data=options.source or f"A lab's own manifest of {len(rows)} images.",
+        terms=options.terms,
+    )
+    training = Training(
+        recipe, description, open_one, runtime_of(settings), options.kather, custom.path if custom else None, track
+    )
+    if options.ignore_subtype:
+        rows = [replace(row, subtype=None) for row in rows]
+    return TrainedModel(out_dir, *training.run(rows, out_dir))
+
+
+def prepare_bundle_folder(folder: Path) -> None:
+    others = folder.exists() and any(path.suffix not in (".npz", ".onnx") for path in folder.iterdir())
+    if others and not (folder / CARD_FILE).exists():
+        raise HistogateError(f"{folder} holds other files. Give the bundle a folder of its own.")
+    folder.mkdir(parents=True, exist_ok=True)
+
+
+def _recipe(options: TrainingOptions, custom: CustomEncoder | None) -> Recipe:
+    if options.preset not in PRESETS:
+        raise HistogateError(f"There is no preset {options.preset!r}. Choose {' or '.join(PRESETS)}.")
+    recipe = PRESETS[options.preset].model_dump()
+    if features := options.features:
+        recipe |= {"encoder": features, "filter_encoder": features, "patch_px": 150} | (
+            {"pca": None} if features == "pftas" else {}
+        )
+    if custom:
+        recipe |= {"encoder": "custom", "patch_px": custom.input_px, "mpp": custom.mpp}
+        recipe["custom_input"] = custom.model_dump(include={"layout", "mean", "std"})
+    if options.filter:
+        recipe["filter"] = None if options.filter == "none" else options.filter
+    for key, _, given in (option.partition("=") for option in options.hlac):
+        recipe["hlac"][key] = given.split(",") if key == "widths_px" else given
+    recipe |= {key: chosen for key in ("pca", "aggregation") if (chosen := getattr(options, key))}
+    try:
+        return Recipe(**recipe)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise HistogateError(f"--{' '.join(map(str, problem['loc'][:2]))}: {problem['msg']}.") from None
