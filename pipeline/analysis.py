@@ -73,7 +73,7 @@ class Model:
             runtime = replace(runtime, precision=validated)
         encoder = open_encoder(self.card.recipe, runtime, self.bundle.encoder_file)
         self.features = FeatureSource(
-            encoder=encoder_identity(self.card.recipe, self.bundle.encoder_file),
+            encoder=encoder_identity(self.card.recipe, self.bundle.encoder_sha256),
             preprocessing_version=PREPROCESSING_VERSION,
             quality_version=QUALITY_VERSION,
             precision=encoder.precision,

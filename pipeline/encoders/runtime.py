@@ -15,6 +15,7 @@ import onnxruntime
 from pipeline.arrays import Floats, Pixels
 from pipeline.errors import ModelError
 from pipeline.model.card import CustomInput, Precision
+from pipeline.model.encoder_files import encoder_files
 from pipeline.slides.pixels import resample
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ class OnnxEncoder:
         # ONNX Runtime prints its troubles with CUDA, and standard output is for data.
         with redirect_stdout(sys.stderr):
             self.session = _open_session(graph, runtime)
-        self.size_bytes = graph.stat().st_size
+        self.size_bytes = sum(path.stat().st_size for path in encoder_files(graph).values())
         self.device = "cuda" if self.session.get_providers()[0] == CUDA else "cpu"
         (self._input, *_), self._output = self.session.get_inputs(), self.session.get_outputs()[0].name
         stated_size = self._input.shape[0] if isinstance(self._input.shape[0], int) else None

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Protocol
 
 from pipeline.arrays import Floats, Pixels
-from pipeline.digests import file_sha256
 from pipeline.encoders.backbones import BACKBONES, GRAPH_VERSION, backbone_graph
 from pipeline.encoders.runtime import OnnxEncoder, Runtime
 from pipeline.errors import ModelError
@@ -51,10 +50,11 @@ def open_encoder(recipe: Recipe, runtime: Runtime, custom_graph: Path | None = N
     return encoder
 
 
-def encoder_identity(recipe: Recipe, custom_graph: Path) -> str:
+def encoder_identity(recipe: Recipe, custom_sha256: str | None) -> str:
     """Changes with the weights and with the way that they are run."""
     if recipe.encoder == "custom":
-        return f"custom@{file_sha256(custom_graph)[:12]}"
+        assert custom_sha256
+        return f"custom@{custom_sha256[:12]}"
     if recipe.encoder in BACKBONES:
         return f"{recipe.encoder}@{BACKBONES[recipe.encoder].sha256[:12]}, graph {GRAPH_VERSION}"
     return recipe.encoder

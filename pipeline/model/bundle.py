@@ -1,7 +1,6 @@
 """A model bundle on disk: a JSON card, arrays, and a lab's own ONNX encoder if it has one. No pickle."""
 
 import hashlib
-import shutil
 import zipfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -13,10 +12,10 @@ from pipeline.digests import file_sha256
 from pipeline.errors import ModelError
 from pipeline.findings import ModelIdentity
 from pipeline.model.card import CARD_FILE, STARTER, Card, read_card
+from pipeline.model.encoder_files import ENCODER_FILE, copy_encoder, encoder_sha256
 from pipeline.model.heads import Heads, Novelty, Svm
 
 ARRAYS_FILE = "arrays.npz"
-ENCODER_FILE = "encoder.onnx"
 VALIDATION_PAGE = "validation.html"
 
 
@@ -26,6 +25,8 @@ class Bundle:
     heads: Heads
     identity: ModelIdentity
     encoder_file: Path
+    # Of a lab's own encoder, which may be gigabytes, and so is hashed only here.
+    encoder_sha256: str | None
 
 
 def load_bundle(folder: Path | None) -> Bundle:
@@ -34,10 +35,10 @@ def load_bundle(folder: Path | None) -> Bundle:
     card = read_card(folder)
     heads = load_heads(folder / ARRAYS_FILE)
     digest = hashlib.sha256(card.model_dump_json().encode())
-    for name in (ARRAYS_FILE, ENCODER_FILE):
-        if (folder / name).exists():
-            digest.update(bytes.fromhex(file_sha256(folder / name)))
-    return Bundle(card, heads, ModelIdentity(card.name, digest.hexdigest()[:12], card.caveats), folder / ENCODER_FILE)
+    own_sha256 = encoder_sha256(folder / ENCODER_FILE) if card.recipe.encoder == "custom" else None
+    digest.update(bytes.fromhex(file_sha256(folder / ARRAYS_FILE) + (own_sha256 or "")))
+    identity = ModelIdentity(card.name, digest.hexdigest()[:12], card.caveats)
+    return Bundle(card, heads, identity, folder / ENCODER_FILE, own_sha256)
 
 
 def save_bundle(folder: Path, card: Card, heads: Heads, encoder_file: Path | None = None) -> None:
@@ -46,10 +47,7 @@ def save_bundle(folder: Path, card: Card, heads: Heads, encoder_file: Path | Non
     for name in (CARD_FILE, VALIDATION_PAGE):
         (folder / name).unlink(missing_ok=True)
     save_heads(folder / ARRAYS_FILE, heads)
-    if encoder_file is None:
-        (folder / ENCODER_FILE).unlink(missing_ok=True)
-    elif encoder_file.resolve() != (folder / ENCODER_FILE).resolve():
-        shutil.copyfile(encoder_file, folder / ENCODER_FILE)
+    copy_encoder(encoder_file, folder)
     (folder / CARD_FILE).write_text(card.model_dump_json(indent=2) + "\n", "utf-8")
 
 

@@ -14,8 +14,8 @@ from pipeline.features.fields import Extractor
 from pipeline.findings import Flaws
 from pipeline.model.bundle import save_bundle
 from pipeline.model.card import Card, Description, Label, Recipe
+from pipeline.model.encoder_files import encoder_sha256
 from pipeline.model.heads import Heads, Svm
-from pipeline.training.data.cache import file_digest
 from pipeline.training.data.examples import Example, Opener, fit_scale, inspect_rows, measure_rows
 from pipeline.training.data.manifest import Row, raise_problems
 from pipeline.training.data.patients import digest_patients
@@ -63,13 +63,13 @@ class Training:
         return card, left_out
 
     def measure(self, rows: Sequence[Row]) -> tuple[Recipe, Svm | None, list[Example]]:
+        key = [encoder_sha256(self.encoder_file)] if self.encoder_file else []
         images = inspect_rows(rows, self.opener, self.runtime.threads, self.track)
         recipe = fit_scale(self.recipe, images)
         # Bundles and cached features must not depend on a setting.
         runtime = replace(self.runtime, precision="float32")
         relevance = relevance_filter(recipe, self.kather, runtime, self.track)
         extractor = Extractor(recipe, open_encoder(recipe, runtime, self.encoder_file), relevance)
-        key = [file_digest(self.encoder_file)] if self.encoder_file else []
         rows = [image.row for image in images]
         return (recipe, relevance, measure_rows(rows, self.opener, extractor, self.runtime.threads, self.track, key))
 

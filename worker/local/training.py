@@ -15,9 +15,9 @@ from pipeline.training.data.published import read_rows
 from pipeline.training.progress import Track, silently
 from pipeline.training.train import Training
 from worker.analysis.model_cache import runtime_of
-from worker.config.sections import CustomEncoder
 from worker.config.settings import Settings
 from worker.intake.files.inputs import open_one
+from worker.local.own_encoder import OwnEncoder, own_encoder
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class TrainingOptions:
     ignore_subtype: bool = False
     kather: Path | None = None
     features: str | None = None
+    encoder: Path | None = None
     pca: int | None = None
     filter: str | None = None
     aggregation: str | None = None
@@ -66,10 +67,12 @@ class TrainedModel:
 def train_model(
     images: LabeledImages, out_dir: Path, settings: Settings, options: TrainingOptions, track: Track = silently
 ) -> TrainedModel:
-    custom = settings.encoder if options.preset == "default" and not options.features else None
-    recipe, rows = _recipe(options, custom), images.rows("train")
-    if custom and not custom.path.is_file():
-        raise HistogateError(f"The encoder {custom.path} does not exist.")
+    if options.encoder and options.features:
+        raise HistogateError("--encoder and --features each choose the encoder. Give one of them.")
+    own = own_encoder(
+        options.encoder, settings.encoder if options.preset == "default" and not options.features else None
+    )
+    recipe, rows = _recipe(options, own), images.rows("train")
     prepare_bundle_folder(out_dir)
     description = Description(
         name=re.sub(r"[^\w.-]+", "-", options.name or out_dir.resolve().name, flags=re.ASCII)[:48],
@@ -79,21 +82,24 @@ def train_model(
         terms=options.terms,
     )
     training = Training(
-        recipe, description, open_one, runtime_of(settings), options.kather, custom.path if custom else None, track
+        recipe, description, open_one, runtime_of(settings), options.kather, own.graph if own else None, track
     )
     if options.ignore_subtype:
         rows = [replace(row, subtype=None) for row in rows]
-    return TrainedModel(out_dir, *training.run(rows, out_dir))
+    trained = TrainedModel(out_dir, *training.run(rows, out_dir))
+    if own:
+        own.check_trained(out_dir, trained.card)
+    return trained
 
 
 def prepare_bundle_folder(folder: Path) -> None:
-    others = folder.exists() and any(path.suffix not in (".npz", ".onnx") for path in folder.iterdir())
+    others = folder.exists() and any(path.suffix not in (".npz", ".onnx", ".data") for path in folder.iterdir())
     if others and not (folder / CARD_FILE).exists():
         raise HistogateError(f"{folder} holds other files. Give the bundle a folder of its own.")
     folder.mkdir(parents=True, exist_ok=True)
 
 
-def _recipe(options: TrainingOptions, custom: CustomEncoder | None) -> Recipe:
+def _recipe(options: TrainingOptions, own: OwnEncoder | None) -> Recipe:
     if options.preset not in PRESETS:
         raise HistogateError(f"There is no preset {options.preset!r}. Choose {' or '.join(PRESETS)}.")
     recipe = PRESETS[options.preset].model_dump()
@@ -101,9 +107,9 @@ def _recipe(options: TrainingOptions, custom: CustomEncoder | None) -> Recipe:
         recipe |= {"encoder": features, "filter_encoder": features, "patch_px": 150} | (
             {"pca": None} if features == "pftas" else {}
         )
-    if custom:
-        recipe |= {"encoder": "custom", "patch_px": custom.input_px, "mpp": custom.mpp}
-        recipe["custom_input"] = custom.model_dump(include={"layout", "mean", "std"})
+    if own:
+        recipe |= {"encoder": "custom", "patch_px": own.patch_px, "mpp": own.mpp or recipe["mpp"]}
+        recipe["custom_input"] = own.custom_input
     if options.filter:
         recipe["filter"] = None if options.filter == "none" else options.filter
     for key, _, given in (option.partition("=") for option in options.hlac):
