@@ -1,7 +1,5 @@
 """Reads a manifest as people save it from a spreadsheet."""
 
-import csv
-import io
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
@@ -9,11 +7,11 @@ from pathlib import Path
 
 from pipeline.errors import TrainingError
 from pipeline.model.card import Label
+from pipeline.spreadsheet import TOO_MANY_CELLS, Layout, SpreadsheetError
 
 REQUIRED = ("path", "label", "patient")
 OPTIONAL = ("subtype", "mpp")
-MAX_MANIFEST_BYTES = 100 * 2**20
-MAX_TITLE_LINES = 20
+LAYOUT = Layout(tuple((name,) for name in REQUIRED), OPTIONAL, max_bytes=100 * 2**20)
 MAX_PROBLEMS_SHOWN = 10
 
 
@@ -30,30 +28,15 @@ class Row:
 
 def read_manifest(manifest: Path) -> list[Row]:
     try:
-        if manifest.stat().st_size > MAX_MANIFEST_BYTES:
-            raise TrainingError(
-                f"{manifest} is larger than {MAX_MANIFEST_BYTES // 2**20} MB, the limit for a manifest."
-            )
-        text = manifest.read_text("utf-8-sig")
-        records, header_index = _find_table(text, manifest)
-    except OSError as error:
-        raise TrainingError(f"Cannot read {manifest}: {error.strerror}.") from error
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise TrainingError(f'{manifest} is not CSV text in UTF-8. Save it as "CSV UTF-8".') from error
-    header = [_column_name(cell) for cell in records[header_index]]
-    if repeated := [name for name in REQUIRED + OPTIONAL if header.count(name) > 1]:
-        raise TrainingError(f"{manifest} has two columns named {repeated[0]}.")
-    last_column = max(index for index, name in enumerate(header) if name)
+        sheet = list(LAYOUT.read(manifest))
+    except SpreadsheetError as error:
+        raise TrainingError(str(error)) from error
     rows, problems = [], []
-    for number, record in enumerate(records[header_index + 1 :], header_index + 2):
-        cells = [cell.strip() for cell in record]
-        if not any(cells) or [_column_name(cell) for cell in record] == header:
-            continue
+    for number, cells, has_too_many_cells in sheet:
         try:
-            if any(cells[last_column + 1 :]):
-                raise ValueError("it has more cells than the header. Put quotes around values that hold the separator")
-            named = dict(zip(header, cells, strict=False))
-            rows.append(_parse_row(f"row {number}", named, manifest.parent))
+            if has_too_many_cells:
+                raise ValueError(TOO_MANY_CELLS)
+            rows.append(_parse_row(f"row {number}", cells, manifest.parent))
         except ValueError as error:
             problems.append(f"row {number}: {error}.")
     raise_problems(problems)
@@ -79,24 +62,6 @@ def raise_problems(problems: list[str]) -> None:
     if problems:
         more = [f"And {len(problems) - MAX_PROBLEMS_SHOWN} more."] if len(problems) > MAX_PROBLEMS_SHOWN else []
         raise TrainingError("\n".join(problems[:MAX_PROBLEMS_SHOWN] + more))
-
-
-def _column_name(cell: str) -> str:
-    return cell.strip().casefold()
-
-
-def _find_table(text: str, manifest: Path) -> tuple[list[list[str]], int]:
-    """The header is the first line that names the required columns, and it shows the separator."""
-    missing = set(REQUIRED)
-    for delimiter in ",;\t|":
-        records = list(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True))
-        for index, record in enumerate(records[:MAX_TITLE_LINES]):
-            missing = min(missing, set(REQUIRED) - set(map(_column_name, record)), key=len)
-            if not missing:
-                return records, index
-    raise TrainingError(
-        f"{manifest} needs a header with path, label and patient. It lacks {', '.join(sorted(missing))}."
-    )
 
 
 def _parse_row(where: str, cells: dict[str, str], folder: Path) -> Row:
