@@ -26,6 +26,7 @@ from worker.intake.receive import Intake
 from worker.results.filters import Filters
 from worker.results.queries import find_all
 from worker.storage import tables
+from worker.storage.states import ACTIVE, FINAL
 
 HISTOGATE = Path(sys.executable).with_name("histogate")
 QUICK = {"retry_delay_s": 0.2, "lease_s": 6, "quiet_period_s": 3, "min_free_gb": 0.01}
@@ -125,19 +126,19 @@ class Service:
 
     def rows(self, table):
         with self.context.database.read() as connection:
-            return connection.execute(select(getattr(tables, table)).order_by("id")).all()
+            return connection.execute(select(tables.metadata.tables[table]).order_by("id")).all()
 
     def change(self, table, **columns):
         with self.context.database.write() as connection:
-            connection.execute(update(getattr(tables, table)).values(**columns))
+            connection.execute(update(tables.metadata.tables[table]).values(**columns))
 
     def finished(self, count, timeout_s=90):
         """Waits until so many slides are in a final state, with nothing left to deliver."""
 
         def probe():
             records = self.records()
-            done = len(records) == count and all(record["status"] in tables.FINAL for record in records)
-            return done and not any(row.status in tables.ACTIVE for row in self.rows("deliveries")) and self.records()
+            done = len(records) == count and all(record["status"] in FINAL for record in records)
+            return done and not any(row.status in ACTIVE for row in self.rows("deliveries")) and self.records()
 
         return self.until(probe, timeout_s)
 

@@ -8,7 +8,7 @@ from sqlalchemy import insert, text
 from tests.support.slides import Level
 from tests.worker.intake.test_rescans import BLANK, MORNING, NOON, TISSUE, pyramid, shows_tissue
 from worker.intake.receive import series_key
-from worker.storage import tables
+from worker.storage import states, tables
 from worker.upkeep.retention import purge
 
 
@@ -78,7 +78,7 @@ def test_a_live_rescan_of_a_backfilled_series_is_delivered(lab, tmp_path):
     ask_for_backfill(lab)
     records = scan_twice(lab, tmp_path, between=lambda: lab.change("retrievals", done=True))
     assert [record["delivery"] for record in records] == ["none", "delivered"]
-    assert [row.priority for row in lab.rows("slides")] == [tables.Priority.BACKFILL, tables.Priority.NORMAL]
+    assert [row.priority for row in lab.rows("slides")] == [states.Priority.BACKFILL, states.Priority.NORMAL]
 
 
 def test_a_backfilled_rescan_of_a_live_series_is_not_delivered(lab, tmp_path):

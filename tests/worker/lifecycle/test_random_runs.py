@@ -29,7 +29,7 @@ from tests.support.slides import Level
 from worker.analysis.task import AnalysisTask
 from worker.delivery.task import DeliveryTask
 from worker.operating.actions import ActionError, act
-from worker.storage import tables
+from worker.storage import states, tables
 from worker.storage.spool import dataset_sha256
 from worker.upkeep import erasure
 from worker.upkeep.backup import back_up, restore
@@ -270,8 +270,8 @@ class Runs(RuleBasedStateMachine):
             if record["state"] not in ("withdrawn", "merged"):
                 assert (record["result_id"] or 0) >= self.standing.get(scan_id, 0)
             self.standing[scan_id] = record["result_id"] or 0
-            active = [job.status for job in jobs if job.slide_id == scan_id and job.status in tables.ACTIVE]
-            assert active == [record["status"]] * (record["status"] in tables.ACTIVE)
+            active = [job.status for job in jobs if job.slide_id == scan_id and job.status in states.ACTIVE]
+            assert active == [record["status"]] * (record["status"] in states.ACTIVE)
 
     def scans_do_not_mix(self, scans, instances, records):
         for scan in scans:
@@ -282,20 +282,20 @@ class Runs(RuleBasedStateMachine):
         assert len(in_use) == len(dict(in_use))
 
     def is_in_use(self, record):
-        return record["state"] not in tables.OUT_OF_USE
+        return record["state"] not in states.OUT_OF_USE
 
     def success_is_proven(self, deliveries, records):
         assert set(Counter(delivery_id for delivery_id, _, _ in self.arrived).values()) <= {1}
         scan_of_arrived = {delivery_id: scan_id for delivery_id, _, scan_id in self.arrived}
         for delivery in deliveries:
-            assert delivery.status not in tables.OPEN_DELIVERIES or delivery.result_id in self.standing.values()
+            assert delivery.status not in states.OPEN_DELIVERIES or delivery.result_id in self.standing.values()
             assert delivery.status != "delivered" or delivery.id in scan_of_arrived
             if delivery.id in scan_of_arrived and records[scan_of_arrived[delivery.id]]["state"] == "withdrawn":
                 assert delivery.status == "to_remove" or delivery.reason == "Removed."
         assert not self.erased & {row.patient_id for row in self.lab.rows("studies")}
 
     def shade_read(self, record):
-        stored = select(tables.artifacts.c.content).filter_by(result_id=record["result_id"], name="overview.png")
+        stored = select(tables.output_files.c.content).filter_by(result_id=record["result_id"], name="overview.png")
         with self.lab.context.database.read() as connection:
             return int(np.median(Image.open(io.BytesIO(connection.scalar(stored)))))
 
@@ -311,7 +311,7 @@ class Runs(RuleBasedStateMachine):
         self.work()
         self.rules_hold()
         records = list(filter(self.is_in_use, self.lab.records()))
-        assert not any(scan.unsettled or scan.state in tables.UNDER_WAY for scan in self.lab.rows("slides"))
+        assert not any(scan.unsettled or scan.state in states.UNDER_WAY for scan in self.lab.rows("slides"))
         assert {record["delivery"] for record in records} <= {"delivered", "awaiting_release", None}
         for record in (record for record in records if record["state"] == "analyzed"):
             own = [row for row in self.lab.rows("instances") if row.slide_id == record["id"] and not row.skip_reason]
