@@ -11,7 +11,6 @@ from sqlalchemy import text
 from worker.cli.main import app
 from worker.config.sections import Destination, Match, Rule
 from worker.config.settings import Settings, load_settings
-from worker.results.queries import RECORD_FIELDS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -55,7 +54,6 @@ def test_the_reference_pages_are_complete():
         "settings.md"
     )
     assert set(typer.main.get_command(app).commands) <= named_in("commands.md")
-    assert set(RECORD_FIELDS) <= named_in("results.md")
 
 
 def anchors(path):

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
 
@@ -46,6 +47,10 @@ def invoke(*arguments):
 
 def json_lines(text):
     return [json.loads(line) for line in text.splitlines()]
+
+
+def as_dict(record):
+    return asdict(record) | {"regions": list(map(asdict, record.regions))}
 
 
 def as_toml(value):
@@ -122,7 +127,7 @@ class Service:
         return [error for _, error in client.store_files(paths) if error]
 
     def records(self):
-        return list(find_all(self.context.database, Filters(order="oldest")))
+        return [as_dict(record) for record in find_all(self.context.database, Filters(order="oldest"))]
 
     def rows(self, table):
         with self.context.database.read() as connection:

@@ -1,12 +1,12 @@
 """Pictures for the console, cut while the pixels are still in the spool."""
 
 import random
-from typing import Any
 
 from pipeline.export import pictures
 from pipeline.findings import Findings, ScoredField
 from pipeline.slides.protocol import Box, Slide
 from worker.storage.file_names import THUMBNAIL
+from worker.storage.rows import OfferedField
 
 THUMBNAIL_PX = 160
 REGION_CROPS, REGION_CROP_PX = 3, 1024
@@ -19,8 +19,8 @@ def region_crop_name(rank: int) -> str:
     return f"region-{rank}.jpg"
 
 
-def cut_crops(slide: Slide, findings: Findings) -> tuple[dict[str, bytes], list[dict[str, Any]]]:
-    """Returns the files, and a row for each field that is offered for labeling."""
+def cut_crops(slide: Slide, findings: Findings) -> tuple[dict[str, bytes], list[OfferedField]]:
+    """Returns the files, and the fields that are offered for labeling."""
     files = {THUMBNAIL: pictures.thumbnail(findings.overview, THUMBNAIL_PX)}
     for rank, region in enumerate(findings.regions[:REGION_CROPS], 1):
         width, height = min(REGION_CROP_PX, slide.width_px), min(REGION_CROP_PX, slide.height_px)
@@ -28,7 +28,7 @@ def cut_crops(slide: Slide, findings: Findings) -> tuple[dict[str, bytes], list[
         y = min(max(round(region.hot_spot_px[1] - height / 2), 0), slide.height_px - height)
         files[region_crop_name(rank)] = pictures.jpeg(slide.read(Box(x, y, width, height), width, height).pixels, 88)
 
-    rows = []
+    offered = []
     for number, (field, why) in enumerate(_worth_labeling(findings).items(), 1):
         assert slide.pixel_size
         box, (x_um, y_um) = field.box, slide.pixel_size
@@ -37,9 +37,19 @@ def cut_crops(slide: Slide, findings: Findings) -> tuple[dict[str, bytes], list[
         files[name] = pictures.jpeg(
             slide.read(box, round(box.width * x_um / mpp), round(box.height * y_um / mpp)).pixels
         )
-        place = dict(zip(("x_px", "y_px", "width_px", "height_px"), box, strict=True))
-        rows.append({"why": why, "artifact": name, "mpp": mpp, "malignancy": field.malignancy, **place})
-    return files, rows
+        offered.append(
+            OfferedField(
+                why=why,
+                x_px=box.x,
+                y_px=box.y,
+                width_px=box.width,
+                height_px=box.height,
+                artifact=name,
+                mpp=mpp,
+                malignancy=field.malignancy,
+            )
+        )
+    return files, offered
 
 
 def _worth_labeling(findings: Findings) -> dict[ScoredField, str]:

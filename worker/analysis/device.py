@@ -9,8 +9,7 @@ from pipeline.slides.protocol import PixelSize
 from pipeline.synthetic.drawing import synthetic_field
 from worker.analysis.errors import DeviceError
 from worker.analysis.model_cache import Models
-
-DEVICE_FAILED = "The device stopped working, so the analysis process was restarted."
+from worker.storage.reasons import ScanReason
 
 
 def try_model(model: Model) -> str:
@@ -30,5 +29,5 @@ def blaming_device(models: Models, *, unless: tuple[type[Exception], ...]) -> It
             for model in models.loaded.values():
                 try_model(model)
         except Exception as error:  # ONNX Runtime's errors share no base class.
-            raise DeviceError(DEVICE_FAILED) from error
+            raise DeviceError(ScanReason.DEVICE_FAILED) from error
         raise

@@ -1,8 +1,8 @@
-"""What is made of one analysis: the record's fields and the files. The queue and `analyze` share it."""
+"""What is made of one analysis: the record and the files. The queue and `analyze` share it."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
 
 from pydicom import Dataset
 
@@ -10,14 +10,14 @@ from dicom_io.geometry import slide_geometry
 from dicom_io.reading.scans import Scan
 from pipeline.export import pictures
 from pipeline.export.geojson import geojson
-from pipeline.findings import Findings, Judgment
+from pipeline.findings import Findings
+from worker.results.record import Record, RegionRecord, ValidationRecord
 from worker.storage.file_names import GEOJSON, HEAT_MAP, HEAT_MAP_PICTURE, OVERVIEW, REPORT
+from worker.storage.states import Status
 
 FILE_NAMES = (OVERVIEW, HEAT_MAP_PICTURE, GEOJSON, REPORT, HEAT_MAP)
-RESULT_FIELDS = (
-    *(column.name for column in fields(Judgment)),
-    *("tissue", "is_whole_slide", "corrupt_tiles", "width_px", "height_px", "notes", "model", "device", "seconds"),
-)
+
+Made = TypeVar("Made", bound=Record | RegionRecord | ValidationRecord)
 
 
 @dataclass
@@ -27,30 +27,32 @@ class Outputs:
     undeliverable: str | None = None
 
 
-def result_fields(findings: Findings) -> dict[str, Any]:
-    shared = {name: getattr(findings, name) for name in RESULT_FIELDS}
-    record = findings.validation
-    return shared | {
-        "validation": asdict(record) | {"summary": record.summary} if record else None,
-        "model": str(findings.model),
-        "seconds": {name: round(s, 4) for name, s in findings.seconds.items()},
-    }
-
-
-def region_fields(findings: Findings, scan: Scan | None) -> list[dict[str, Any]]:
-    geometry = slide_geometry(scan.header) if scan else None
-    return [
-        {
-            "rank": rank,
-            "kind": region.kind,
-            "malignancy": region.malignancy,
-            "anomaly_score": region.anomaly_score,
-            "area_mm2": region.area_mm2,
-            "outline_px": region.outline_px,
-            "outline_mm": geometry.to_mm(region.outline_px).round(6).tolist() if geometry else None,
-        }
+def build_record(source: str, findings: Findings, scan: Scan | None) -> Record:
+    geometry, track_record = slide_geometry(scan.header) if scan else None, findings.validation
+    regions = (
+        _from_attributes(
+            RegionRecord,
+            region,
+            rank=rank,
+            outline_mm=[(x, y) for x, y in geometry.to_mm(region.outline_px).round(6).tolist()] if geometry else None,
+        )
         for rank, region in enumerate(findings.regions, 1)
-    ]
+    )
+    return _from_attributes(
+        Record,
+        findings,
+        source=source,
+        status=Status.ANALYZED,
+        validation=track_record and _from_attributes(ValidationRecord, track_record),
+        regions=tuple(regions),
+        model=str(findings.model),
+        seconds={name: round(s, 4) for name, s in findings.seconds.items()},
+    )
+
+
+def _from_attributes(kind: type[Made], origin: object, /, **given: Any) -> Made:
+    """Each field that is not given is the attribute of that name."""
+    return kind(**{own.name: getattr(origin, own.name) for own in fields(kind) if own.name not in given} | given)
 
 
 def build_outputs(findings: Findings, scan: Scan | None, supersedes: Sequence[Dataset] = ()) -> Outputs:

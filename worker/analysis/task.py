@@ -9,7 +9,6 @@ import resource
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import pydicom
 from sqlalchemy import Connection, func, select
@@ -20,23 +19,24 @@ from dicom_io.reading.scans import Scan
 from pipeline.analysis import analyze
 from pipeline.errors import ModelError, NotAnalyzableError, UnreadableError
 from worker.analysis.crops import cut_crops
-from worker.analysis.device import DEVICE_FAILED, blaming_device, try_model
+from worker.analysis.device import blaming_device, try_model
 from worker.analysis.errors import DeviceError
 from worker.analysis.model_cache import Models
-from worker.analysis.outputs import Outputs, build_outputs, region_fields, result_fields
+from worker.analysis.outputs import Outputs, build_outputs, build_record
 from worker.config.routing import rule_for, skip_reason, tissue_to_check
 from worker.context import Context
 from worker.lifecycle import jobs as job_lifecycle
 from worker.lifecycle.deliveries import MAY_HAVE_ARRIVED, of_scan
-from worker.lifecycle.results import store_result
+from worker.lifecycle.results import NewResult, store_result
 from worker.lifecycle.scans import find_scans
 from worker.logs import describe_error
 from worker.periodic import Periodic
 from worker.storage.file_names import REPORT
 from worker.storage.instances import load_instances
-from worker.storage.rows import Job, ScanRow
+from worker.storage.reasons import ScanReason
+from worker.storage.rows import Job, OfferedField, ScanRow
 from worker.storage.states import JobStatus
-from worker.storage.tables import deliveries, output_files, regions, review_fields, scans
+from worker.storage.tables import deliveries, output_files, scans
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +99,7 @@ class AnalysisTask:
             job_lifecycle.end_without_result(connection, job, JobStatus.FAILED, cause)
         elif isinstance(error, ModelError | OperationalError):
             job_lifecycle.hand_back(connection, job, cause, OUTAGE_DELAY_S)
-        elif isinstance(error, DeviceError) and job.reason != DEVICE_FAILED:
+        elif isinstance(error, DeviceError) and job.reason != ScanReason.DEVICE_FAILED:
             # Only the first time is free: a slide that breaks the device again and again must come to an end.
             job_lifecycle.hand_back(connection, job, cause)
         else:
@@ -111,16 +111,16 @@ class AnalysisTask:
         with context.database.read() as connection:
             if not (found := find_scans(connection, scans.c.id == job.slide_id)):
                 raise TakenAwayError
-            slide = found[0]
-            scan = Scan(load_instances(connection, context.spool, slide.id))
-            superseded = _earlier_reports(connection, slide)
+            scan_row = found[0]
+            scan = Scan(load_instances(connection, context.spool, scan_row.id))
+            superseded = _earlier_reports(connection, scan_row)
         if scan.skip_reason:
             raise NotAnalyzableError(scan.skip_reason)
         if not all(instance.path.exists() for level in scan.levels for instance in level.instances):
-            raise UnreadableError(job_lifecycle.PURGED)
-        rule = rule_for(context.settings, scan, slide.sender)
+            raise UnreadableError(ScanReason.PURGED)
+        rule = rule_for(context.settings, scan, scan_row.sender)
         if job.shadow and not rule.shadow_model:
-            raise NotAnalyzableError("Its rule no longer names a shadow model.")
+            raise NotAnalyzableError(ScanReason.NO_SHADOW_MODEL)
         model = self.models.get(rule.shadow_model if job.shadow else rule.model)
         if reason := skip_reason(rule, scan.header, model.card, context.settings.model):
             raise NotAnalyzableError(reason)
@@ -130,20 +130,18 @@ class AnalysisTask:
         if findings.corrupt_tiles and not findings.tissue_mm2:
             raise UnreadableError(f"No tissue could be read, because {findings.corrupt_tiles} tiles are corrupt.")
         outputs = Outputs()
-        offered: list[dict[str, Any]] = []
+        offered: list[OfferedField] = []
         if not job.shadow:
             outputs = build_outputs(findings, scan, superseded)
             crops, offered = cut_crops(image, findings)
             outputs.files |= crops
-        files = [{"name": name, "content": content} for name, content in outputs.files.items()]
-        children = {regions: region_fields(findings, scan), review_fields: offered, output_files: files}
-        columns = result_fields(findings) | {"undeliverable": outputs.undeliverable}
+        new = NewResult(build_record(scan.source, findings, scan), outputs.files, offered, outputs.undeliverable)
         with context.database.write() as connection:
-            if not store_result(connection, context.settings, rule, job, columns, children):
+            if not store_result(connection, context.settings, rule, job, new):
                 raise TakenAwayError
         log.info(
             "Slide %d is %s, after %.1f s on %s.",
-            slide.id,
+            scan_row.id,
             findings.verdict,
             findings.seconds["total"],
             findings.device,
@@ -183,12 +181,12 @@ class _Watch:
             self.is_held = job_lifecycle.renew_job(connection, self.job, settings.lease_s, self.share)
 
 
-def _earlier_reports(connection: Connection, slide: ScanRow) -> list[pydicom.Dataset]:
+def _earlier_reports(connection: Connection, scan_row: ScanRow) -> list[pydicom.Dataset]:
     """The one that stands, and the last that each archive may have got: one in between may never have left."""
     sent = select(func.max(deliveries.c.result_id)).where(
-        of_scan(slide.id), MAY_HAVE_ARRIVED, deliveries.c.artifact == REPORT
+        of_scan(scan_row.id), MAY_HAVE_ARRIVED, deliveries.c.artifact == REPORT
     )
-    result_ids = {slide.result_id, *connection.scalars(sent.group_by(deliveries.c.destination, deliveries.c.status))}
+    result_ids = {scan_row.result_id, *connection.scalars(sent.group_by(deliveries.c.destination, deliveries.c.status))}
     reports = select(output_files.c.content).where(
         output_files.c.result_id.in_(result_ids), output_files.c.name == REPORT
     )

@@ -3,15 +3,16 @@
 import hashlib
 import re
 import secrets
-from datetime import timedelta
+from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Row, delete, insert, select
+from sqlalchemy import Connection, delete, insert, select
 
 from pipeline.errors import HistogateError
 from worker.storage.database import Database
 from worker.storage.history import NotFoundError, record_event
+from worker.storage.rows import fetch
 from worker.storage.tables import now, tokens
 
 LIFETIMES = {"token": None, "link": timedelta(minutes=15), "session": timedelta(hours=12)}
@@ -58,12 +59,15 @@ def revoke_token(database: Database, name: str, actor: str) -> None:
         record_event(connection, "revoke token", detail=name, actor=actor)
 
 
-def list_tokens(connection: Connection) -> list[Row[Any]]:
-    return list(
-        connection.execute(
-            select(*tokens.c["name", "role", "created_at"]).where(tokens.c.kind == "token").order_by(tokens.c.name)
-        )
-    )
+class IssuedToken(NamedTuple):
+    name: str
+    role: str
+    created_at: datetime
+
+
+def list_tokens(connection: Connection) -> list[IssuedToken]:
+    issued = select(*tokens.c[IssuedToken._fields]).where(tokens.c.kind == "token")
+    return fetch(connection, IssuedToken, issued.order_by(tokens.c.name))
 
 
 def find_user(connection: Connection, secret: str, *kinds: str) -> User | None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Generator
 from pathlib import Path
-from typing import Any
 
 from pydicom import Dataset
 from rich.progress import Progress
@@ -11,15 +10,17 @@ from pipeline.analysis import Model
 from pipeline.batch import Batch
 from pipeline.errors import ComputationError, NotAnalyzableError, UnreadableError
 from pipeline.findings import Findings
-from worker.analysis.outputs import FILE_NAMES, RESULT_FIELDS, build_outputs, region_fields, result_fields
+from worker.analysis.outputs import FILE_NAMES, build_outputs, build_record
 from worker.cli.options import err
 from worker.config.routing import header_tissue, stain_mismatch
 from worker.intake.files.inputs import ScanFiles, input_names
+from worker.results.record import Record
+from worker.storage.states import Status
 
 
 def analyze_inputs(
     inputs: list[ScanFiles], model: Model, mpp: float | None, tissue: str | None, out_dir: Path | None
-) -> Generator[dict[str, Any], None, None]:
+) -> Generator[Record, None, None]:
     """One result record for each input, in order. `mpp` and `tissue` serve where a file states none."""
     batch, bar = Batch(model), Progress(console=err, transient=True, disable=not err.is_terminal, redirect_stdout=False)
 
@@ -37,17 +38,16 @@ def analyze_inputs(
         finally:
             bar.remove_task(task)
 
-    def record_of(job: tuple[ScanFiles, Path | None]) -> dict[str, Any]:
+    def record_of(job: tuple[ScanFiles, Path | None]) -> Record:
         entry, folder = job
-        record: dict[str, Any] = {"source": str(entry.path), "status": "analyzed", **dict.fromkeys(RESULT_FIELDS)}
         try:
             findings = findings_of(entry)
         except (ComputationError, NotAnalyzableError, UnreadableError) as error:
-            status = "skipped" if isinstance(error, NotAnalyzableError) else "failed"
-            return record | {"status": status, "reason": str(error), "regions": []}
+            status = Status.SKIPPED if isinstance(error, NotAnalyzableError) else Status.FAILED
+            return Record(source=str(entry.path), status=status, reason=str(error))
         if folder:
             _write_outputs(findings, entry, folder)
-        return record | result_fields(findings) | {"regions": region_fields(findings, entry.scan)}
+        return build_record(str(entry.path), findings, entry.scan)
 
     if out_dir:
         out_dir.mkdir(parents=True, exist_ok=True)

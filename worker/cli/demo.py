@@ -118,7 +118,7 @@ def run_demo(paths: list[Path], model: Path | None, mpp: float | None, tissue: s
                         threading.Event().wait()
         finally:
             archive.stop()
-    if not records or any(record["status"] == Status.FAILED for record in records):
+    if not records or any(record.status == Status.FAILED for record in records):
         raise HistogateError(f"Some images failed, and {refused} were not sent. The lines above say why.")
 
 
@@ -142,7 +142,7 @@ def _wait_until_idle(context: Context) -> None:
     while True:
         with context.database.read() as connection:
             state = queue_state(connection, context.settings)
-        unfinished = (state["counts"][status] for status in (Status.RECEIVING, Status.QUEUED, Status.RUNNING))
-        if not any(unfinished) and not any(destination["pending"] for destination in state["destinations"]):
+        unfinished = (state.counts[status] for status in (Status.RECEIVING, Status.QUEUED, Status.RUNNING))
+        if not any(unfinished) and not any(destination.pending for destination in state.destinations):
             return
         time.sleep(0.2)

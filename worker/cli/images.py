@@ -42,8 +42,8 @@ def analyze(
                 print(json_line(record), end="", flush=True)
     if not as_json:
         columns = ["source", "status", "verdict", "validated", "malignancy", "anomalous", "tissue_mm2", "reason"]
-        out.print(table(columns, ([record[column] for column in columns] for record in records)))
-    if any(record["status"] == "failed" for record in records):
+        out.print(table(columns, ([getattr(record, column) for column in columns] for record in records)))
+    if any(record.status == "failed" for record in records):
         raise typer.Exit(1)
 
 

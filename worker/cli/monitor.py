@@ -4,13 +4,16 @@ import sys
 import time
 from collections.abc import Iterable
 from itertools import islice
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Group
 
 from worker.cli.options import AsJson, Config, DataDir, actor, err, open_context, out, table
-from worker.results.formats import csv_lines, duration, json_line
+
+if TYPE_CHECKING:
+    from worker.operating.queue_state import QueueState
+    from worker.results.record import ServiceRecord
 
 app = typer.Typer()
 
@@ -31,6 +34,7 @@ def status(
 ) -> None:
     """Show the queue, the workers, the watched folders, the destinations and what failed."""
     from worker.operating.overview import queue_state
+    from worker.results.formats import json_line
 
     context = open_context(config, data_dir)
     while True:
@@ -72,6 +76,7 @@ def results(
     """List results, most suspicious first."""
     from worker.operating.overview import file_paths
     from worker.results.filters import Filters, parse_filters
+    from worker.results.formats import csv_lines, json_line
     from worker.results.queries import find_all
     from worker.storage.history import record_event
 
@@ -87,37 +92,39 @@ def results(
         return
     shown = list(islice(records, limit or TABLE_ROWS))
     with context.database.read() as connection:
-        print_results(shown, file_paths(connection, [record["id"] for record in shown]))
+        print_results(shown, file_paths(connection, [record.id for record in shown]))
     if next(records, None):
         err.print("There are more. Use --limit, --csv or --json.")
 
 
-def print_results(records: list[dict[str, Any]], file_paths: dict[int, str] | None = None) -> None:
-    def row(record: dict[str, Any]) -> Iterable[object]:
-        yield from (record["id"], record["patient_id"], record["accession"], record["verdict"] or record["status"])
-        yield record["malignancy"] if record["familiar"] else None
-        yield from (record["anomalous"], record["delivery"], record["reason"])
+def print_results(records: "list[ServiceRecord]", file_paths: dict[int, str] | None = None) -> None:
+    def row(record: "ServiceRecord") -> Iterable[object]:
+        yield from (record.id, record.patient_id, record.accession, record.verdict or record.status)
+        yield from (record.malignancy, record.anomalous, record.delivery, record.reason)
         if file_paths:
-            yield file_paths.get(record["id"])
+            yield file_paths.get(record.id)
 
     columns = ["id", "patient", "accession", "finding", "malignancy", "anomalous", "delivery", "reason"]
     out.print(table([*columns, "file"] if file_paths else columns, map(row, records)) if records else "No results.")
 
 
-def _describe(state: dict[str, Any]) -> Group:
-    parts: list[Any] = ["  ".join(f"{name} {count}" for name, count in state["counts"].items())]
-    if state["oldest_job_s"] is not None:
-        parts.append(f"The oldest job has waited {duration(state['oldest_job_s'])}.")
-    if state["paused"]:
+def _describe(state: "QueueState") -> Group:
+    from worker.operating.attention import Removal
+    from worker.results.formats import duration
+
+    parts: list[Any] = ["  ".join(f"{name} {count}" for name, count in state.counts.items())]
+    if state.oldest_job_s is not None:
+        parts.append(f"The oldest job has waited {duration(state.oldest_job_s)}.")
+    if state.paused:
         parts.append("Analysis is paused. `histogate resume` starts it again.")
-    if not any(worker["task"] == "analysis" for worker in state["workers"]):
+    if not state.has_analysis_worker:
         parts.append("No analysis worker is running.")
-    if state["disk_free_gb"] is not None:
+    if state.disk_free_gb is not None:
         parts.append(
-            f"{state['disk_free_gb']:.0f} GB free."
-            + (" That is too little: images are refused." if state["disk_is_low"] else "")
+            f"{state.disk_free_gb:.0f} GB free."
+            + (" That is too little: images are refused." if state.disk_is_low else "")
         )
-    has_files = any(slide["file_path"] for slide in state["failed"])
+    has_files = any(scan.file_path for scan in state.failed)
     sections = {
         "workers": ["task", "name", "device", "heartbeat_s"],
         "destinations": ["name", "pending", "awaiting_release", "refused", "to_remove", "last_error"],
@@ -129,21 +136,21 @@ def _describe(state: dict[str, Any]) -> Group:
         "troubled_deliveries": ["slide_id", "destination", "artifact", "status", "reason"],
     }
     for key, columns in sections.items():
-        if state[key]:
+        if entries := getattr(state, key):
             parts += [
                 "",
                 table(
                     columns,
-                    ([entry[column] for column in columns] for entry in state[key]),
+                    ([getattr(entry, column) for column in columns] for entry in entries),
                     key.replace("_", " ").capitalize(),
                 ),
             ]
-    if more := state["needs_attention_count"] - len(state["needs_attention"]):
+    if more := state.needs_attention_count - len(state.needs_attention):
         parts.append(f"{more} more need attention.")
-    for entry in (entry for entry in state["troubled_deliveries"] if entry["status"] == "to_remove"):
+    for entry in (entry for entry in state.troubled_deliveries if isinstance(entry, Removal)):
         parts += [
             "",
-            f"Remove from {entry['destination']}: {entry['object']}",
-            f"Then: histogate removed {entry['slide_id']} --delivery {entry['id']}",
+            f"Remove from {entry.destination}: {entry.object}",
+            f"Then: histogate removed {entry.slide_id} --delivery {entry.id}",
         ]
     return Group(*parts)

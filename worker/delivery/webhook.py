@@ -1,12 +1,9 @@
 """The webhook as a destination: a signed notice of each result, without patient data."""
 
 import hmac
-import json
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http import HTTPStatus
-
-from sqlalchemy import select
 
 from dicom_io.network.deadline import Deadline
 from dicom_io.network.errors import PeerError
@@ -14,7 +11,10 @@ from dicom_io.network.web.http import Http
 from worker.config.sections import Webhook
 from worker.context import Context
 from worker.delivery.destination import Commitments, Outcome
-from worker.storage.tables import results
+from worker.lifecycle.scans import load_result
+from worker.results.formats import webhook_notice
+from worker.results.queries import load_record
+from worker.storage.reasons import DeliveryReason
 
 MAX_TIMEOUT_S = 30
 GATEWAY_ERRORS = (HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT)
@@ -26,25 +26,13 @@ class WebhookDestination:
     network_timeout_s: float
 
     def render(self, context: Context, result_id: int, artifact: str) -> bytes:
-        """It withholds what the view `current_results` does, which cannot be asked about a superseded result."""
         with context.database.read() as connection:
-            result = connection.execute(select(results).where(results.c.id == result_id)).one()
-        shows_anomaly = result.familiar or (result.malignancy is None and result.anomalous)
-        notice = {
-            "id": result.slide_id,
-            "result_id": result.id,
-            "malignancy": result.malignancy if result.familiar else None,
-            "verdict": result.verdict,
-            "validated": result.validated,
-            "reason": result.reason,
-            "subtype": result.subtype if result.verdict != "indeterminate" else None,
-            "anomaly_score": result.anomaly_score if shows_anomaly else None,
-            "anomalous": result.anomalous if shows_anomaly else None,
-            "tissue_mm2": result.tissue_mm2,
-            "model": result.model,
-            "supersedes_id": result.supersedes_id,
-        }
-        return json.dumps(notice).encode()
+            result = load_result(connection, result_id)
+            record = load_record(connection, result.slide_id)
+        if record.result_id != result_id:
+            raise PeerError(DeliveryReason.SUPERSEDED)
+        # The record's reason may also tell of a later analysis.
+        return webhook_notice(replace(record, reason=result.reason))
 
     def send(self, message: bytes, commitments: Commitments) -> Outcome:
         timestamp = str(int(time.time()))

@@ -22,6 +22,7 @@ from worker.lifecycle.jobs import enqueue
 from worker.logs import describe_error
 from worker.storage.database import lock
 from worker.storage.instances import identity_of, load_instances
+from worker.storage.reasons import ScanReason
 from worker.storage.rows import ScanRow
 from worker.storage.states import State
 from worker.storage.tables import instances, now, scans
@@ -30,7 +31,6 @@ log = logging.getLogger(__name__)
 
 # Many senders open one association per instance. This bridges the gap to the next one.
 GRACE = timedelta(seconds=1.5)
-CANNOT_QUEUE = "It cannot be queued."
 
 
 def _note_transfers(context: Context) -> None:
@@ -58,19 +58,19 @@ def queue_complete_scans(context: Context) -> None:
 
 def _explain_failure(context: Context, source: str, error: Exception) -> None:
     """After the quiet period it counts as failed. It stays unsettled, so it goes on once the cause is mended."""
-    cause = f"{CANNOT_QUEUE} {describe_error(error)}"
+    cause = f"{ScanReason.CANNOT_QUEUE} {describe_error(error)}"
     with context.database.write() as connection:
         lock(connection, source)
-        for slide in scan_lifecycle.find_scans(
+        for scan_row in scan_lifecycle.find_scans(
             connection, scans.c.source == source, scans.c.unsettled, scan_lifecycle.IN_USE
         ):
-            is_overdue = (now() - slide.active_at).total_seconds() >= context.settings.quiet_period_s
-            if slide.state == State.RECEIVING and slide.reason != cause:
-                log.error("Slide %d: %s", slide.id, cause, exc_info=error)
-            if is_overdue and slide.state in (State.RECEIVING, State.ANALYZED):
-                scan_lifecycle.end_without_result(connection, slide.id, State.FAILED, cause)
+            is_overdue = (now() - scan_row.active_at).total_seconds() >= context.settings.quiet_period_s
+            if scan_row.state == State.RECEIVING and scan_row.reason != cause:
+                log.error("Slide %d: %s", scan_row.id, cause, exc_info=error)
+            if is_overdue and scan_row.state in (State.RECEIVING, State.ANALYZED):
+                scan_lifecycle.end_without_result(connection, scan_row.id, State.FAILED, cause)
             else:
-                scan_lifecycle.explain_wait(connection, slide, cause)
+                scan_lifecycle.explain_wait(connection, scan_row, cause)
 
 
 def _read_tile_positions(context: Context, source: str) -> None:
@@ -86,8 +86,8 @@ def _read_tile_positions(context: Context, source: str) -> None:
 def _sort_series(context: Context, connection: Connection, source: str) -> None:
     lock(connection, source)
     in_use = scan_lifecycle.find_scans(connection, scans.c.source == source, scan_lifecycle.IN_USE)
-    known = {slide.id: scan_lifecycle.lock_scan(connection, slide.id) for slide in in_use}
-    if not known or (silence := now() - max(slide.active_at for slide in known.values())) < GRACE:
+    known = {scan_row.id: scan_lifecycle.lock_scan(connection, scan_row.id) for scan_row in in_use}
+    if not known or (silence := now() - max(scan_row.active_at for scan_row in known.values())) < GRACE:
         return
     of_series = instances.c.slide_id.in_(known)
     owners = {
@@ -106,21 +106,21 @@ def _sort_series(context: Context, connection: Connection, source: str) -> None:
         uids = [instance.sop_instance_uid for instance in scan.instances]
         # A scan keeps the slide that already had its input, so that ids and results stay put.
         keys = {_input_key(scan, level) for level in scan.levels}
-        candidates = [slide for slide in unclaimed.values() if slide.id in {owners[uid] for uid in uids}]
-        candidates.sort(key=lambda slide: slide.input_key not in keys)
-        slide = (
+        candidates = [scan_row for scan_row in unclaimed.values() if scan_row.id in {owners[uid] for uid in uids}]
+        candidates.sort(key=lambda scan_row: scan_row.input_key not in keys)
+        scan_row = (
             unclaimed.pop(candidates[0].id) if candidates else _add_sibling(context, connection, scan, known, owners)
         )
-        if moved := [uid for uid in uids if owners[uid] != slide.id]:
-            refile(connection, known, moved, slide.id)
+        if moved := [uid for uid in uids if owners[uid] != scan_row.id]:
+            refile(connection, known, moved, scan_row.id)
         # A job sees only its own scan, and could not tell that the level fits another too.
         if shared := [instance.sop_instance_uid for instance in scan.instances if instance.skip_reason == SHARED_LEVEL]:
-            leave_unread(connection, slide.id, shared, SHARED_LEVEL)
+            leave_unread(connection, scan_row.id, shared, SHARED_LEVEL)
         _queue_if_complete(
-            context, connection, slide, scan, is_quiet=silence.total_seconds() >= context.settings.quiet_period_s
+            context, connection, scan_row, scan, is_quiet=silence.total_seconds() >= context.settings.quiet_period_s
         )
-    for slide in unclaimed.values():
-        retire(connection, slide.id, State.MERGED, "Its images turned out to be levels of another scan in the series.")
+    for scan_row in unclaimed.values():
+        retire(connection, scan_row.id, State.MERGED, ScanReason.LEVELS_OF_ANOTHER)
 
 
 def _add_sibling(
@@ -135,17 +135,19 @@ def _add_sibling(
     return scan_lifecycle.add_sibling(connection, host, who, origin_of(connection, host, uid))
 
 
-def _queue_if_complete(context: Context, connection: Connection, slide: ScanRow, scan: Scan, *, is_quiet: bool) -> None:
-    if slide.input_key and scan.levels and not any(instance.path.exists() for instance in scan.levels[0].instances):
+def _queue_if_complete(
+    context: Context, connection: Connection, scan_row: ScanRow, scan: Scan, *, is_quiet: bool
+) -> None:
+    if scan_row.input_key and scan.levels and not any(instance.path.exists() for instance in scan.levels[0].instances):
         # The full-size level was read and purged. A label or a smaller level that comes now changes nothing.
-        _leave_as_it_is(connection, slide)
+        _leave_as_it_is(connection, scan_row)
         return
-    rule = rule_for(context.settings, scan, slide.sender)
+    rule = rule_for(context.settings, scan, scan_row.sender)
     scan = scan.sized(true_mpp=rule.true_mpp, fallback_mpp=rule.mpp)
     mpp = read_card(rule.model).mpp
     why_incomplete = None if rule.skip else scan.why_incomplete(mpp)
     if why_incomplete and not is_quiet:
-        scan_lifecycle.explain_wait(connection, slide, why_incomplete)
+        scan_lifecycle.explain_wait(connection, scan_row, why_incomplete)
         return
     key, usable_keys = "no level", set()
     if scan.levels:
@@ -154,17 +156,19 @@ def _queue_if_complete(context: Context, connection: Connection, slide: ScanRow,
         # A cheaper or a finer level that comes late changes nothing, if the one that was read sufficed.
         finer = scan.levels[: scan.levels.index(level)]
         usable_keys = {_input_key(scan, other) for other in finer if other.missing is None}
-    if slide.input_key in {key, *usable_keys}:
-        _leave_as_it_is(connection, slide)
+    if scan_row.input_key in {key, *usable_keys}:
+        _leave_as_it_is(connection, scan_row)
     else:
-        scan_lifecycle.mark_complete(connection, slide.id, key, incomplete=bool(why_incomplete and scan.missing(mpp)))
-        enqueue(connection, slide.id, rule)
+        scan_lifecycle.mark_complete(
+            connection, scan_row.id, key, incomplete=bool(why_incomplete and scan.missing(mpp))
+        )
+        enqueue(connection, scan_row.id, rule)
 
 
-def _leave_as_it_is(connection: Connection, slide: ScanRow) -> None:
-    scan_lifecycle.mark_complete(connection, slide.id, slide.input_key, incomplete=slide.incomplete)
-    if slide.state == State.REANALYSIS_FAILED and CANNOT_QUEUE in (slide.reason or ""):
-        scan_lifecycle.move(connection, slide.id, State.ANALYZED)
+def _leave_as_it_is(connection: Connection, scan_row: ScanRow) -> None:
+    scan_lifecycle.mark_complete(connection, scan_row.id, scan_row.input_key, incomplete=scan_row.incomplete)
+    if scan_row.state == State.REANALYSIS_FAILED and ScanReason.CANNOT_QUEUE in (scan_row.reason or ""):
+        scan_lifecycle.move(connection, scan_row.id, State.ANALYZED)
 
 
 def _input_key(scan: Scan, level: Level) -> str:

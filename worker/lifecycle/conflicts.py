@@ -9,23 +9,19 @@ from worker.lifecycle.jobs import cancel_jobs
 from worker.storage.database import lock
 from worker.storage.history import record_event
 from worker.storage.instances import identity_of, load_instances
+from worker.storage.reasons import DeliveryReason, ReviewReason, ScanReason
 from worker.storage.replacements import REPLACED
 from worker.storage.rows import ScanRow
 from worker.storage.spool import Spool
 from worker.storage.states import State
 from worker.storage.tables import instances, now, scans, studies
 
-HELD = "Held: {cause} slide {other}. Run `histogate pick {held}` to use this version, or `histogate discard {held}`."
-WAS_HELD = "It was held against another version, which has been erased."
-WAS_CONTESTED = "Another version was held against it, and has been erased."
-MISFILED = "Filed under the wrong patient or study. Remove it from the archive."
-OTHER_SERIES = "Its images were replaced by another series, whose report does not cite it. Remove it from the archive."
 REPLACED_LEVEL = "A smaller level belongs to a version that was replaced, so it was not read."
 
 
 def hold(connection: Connection, scan_id: int, rival_id: int, cause: str = "it is another version of") -> str:
     """Returns the reason."""
-    reason = HELD.format(cause=cause, other=rival_id, held=scan_id)
+    reason = ScanReason.HELD.format(cause=cause, other=rival_id, held=scan_id)
     scan_lifecycle.lock_scan(connection, rival_id)
     scan_lifecycle.move(connection, scan_id, State.CONFLICT, reason, held_against_id=rival_id)
     record_event(connection, "contested", rival_id, f"Slide {scan_id} holds another version.")
@@ -43,7 +39,9 @@ def pick(connection: Connection, spool: Spool, held: ScanRow) -> list[str]:
         unused += retire(
             connection, other_version.id, State.WITHDRAWN, f"Withdrawn: slide {held.id} is the right version."
         )
-        deliveries.list_for_removal(connection, other_version.id, OTHER_SERIES if is_right else MISFILED)
+        deliveries.list_for_removal(
+            connection, other_version.id, DeliveryReason.OTHER_SERIES if is_right else DeliveryReason.MISFILED
+        )
         withdrawn.append(other_version.id)
     if kept:
         unused += _merge(connection, spool, held, kept)
@@ -67,15 +65,15 @@ def erase_scans(connection: Connection, scan_ids: list[int]) -> None:
     orphaned = scan_lifecycle.find_scans(connection, scans.c.held_against_id.in_(scan_ids), kept)
     for erased in scan_lifecycle.find_scans(connection, scans.c.id.in_(scan_ids), scans.c.state == State.CONFLICT):
         for other_version in _other_versions(connection, erased):
-            scan_lifecycle.require_review(connection, other_version.id, WAS_CONTESTED)
-            deliveries.hold_for_review(connection, other_version.id, WAS_CONTESTED)
+            scan_lifecycle.require_review(connection, other_version.id, ReviewReason.WAS_CONTESTED)
+            deliveries.hold_for_review(connection, other_version.id, ReviewReason.WAS_CONTESTED)
     scan_lifecycle.delete_scans(connection, scan_ids)
     for held in orphaned:
         if other_versions := _other_versions(connection, held):
             hold(connection, held.id, other_versions[0].id)
         else:
             _put_in_use(connection, held)
-            scan_lifecycle.require_review(connection, held.id, WAS_HELD)
+            scan_lifecycle.require_review(connection, held.id, ReviewReason.WAS_HELD)
 
 
 def _other_versions(connection: Connection, held: ScanRow) -> list[ScanRow]:
@@ -117,7 +115,7 @@ def _start_over(connection: Connection, spool: Spool, other_version: ScanRow, he
     """It takes the held version's identity. Nothing of its earlier version leaves, even if no new result comes."""
     who = identity_of(connection, spool, held)
     cancel_jobs(connection, other_version.id)
-    deliveries.cancel_unsent(connection, other_version.id, deliveries.SUPERSEDED)
+    deliveries.cancel_unsent(connection, other_version.id, DeliveryReason.SUPERSEDED)
     record_event(connection, REPLACED, other_version.id, f"By the images of slide {held.id}.")
     whose = {"study_id": held.study_id, "container_id": held.container_id, "issuer": who.issuer or other_version.issuer}
     scan_lifecycle.receive_anew(connection, other_version.id, **whose)

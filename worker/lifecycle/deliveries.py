@@ -15,6 +15,7 @@ from worker.lifecycle.leases import backoff_s
 from worker.lifecycle.scans import IN_USE, lock_scan, lock_series
 from worker.storage.file_names import SLIDE
 from worker.storage.history import record_event
+from worker.storage.reasons import DeliveryReason
 from worker.storage.replacements import is_of_replaced_version
 from worker.storage.rows import Delivery, ScanRow
 from worker.storage.states import ACTIVE, UNDER_WAY, DeliveryStatus, State
@@ -32,10 +33,9 @@ TRANSITIONS = {
     CANCELLED: {QUEUED, TO_REMOVE},
     TO_REMOVE: {CANCELLED},
 }
-DELIVERIES = Machine(deliveries, TRANSITIONS)
+DELIVERIES = Machine(deliveries, Delivery, TRANSITIONS)
 
 MAX_REFUSALS = 3
-SUPERSEDED, REMOVED = "Superseded.", "Removed."
 # Any attempt may have arrived, even one that seemed to fail.
 MAY_HAVE_ARRIVED = deliveries.c.started_at.is_not(None)
 
@@ -86,8 +86,7 @@ def claim_delivery(connection: Connection, delivery_id: int, worker: str, lease_
     lock_series(connection, scan_id)
     if not connection.scalar(select(deliveries.c.id).where(own, has_its_turn())):
         return None
-    row = DELIVERIES.claim(connection, own, worker, lease_s)
-    return Delivery.from_row(row) if row else None
+    return DELIVERIES.claim(connection, own, worker, lease_s)
 
 
 def renew_delivery(connection: Connection, delivery: Delivery, lease_s: float) -> None:
@@ -104,7 +103,7 @@ def mark_delivered(connection: Connection, delivery: Delivery) -> None:
 
 def await_commitment(connection: Connection, delivery: Delivery, wait_s: float) -> None:
     """Without an answer by then, it is sent again."""
-    reason = "Sent; waiting for the archive to commit it."
+    reason = DeliveryReason.AWAITING_COMMITMENT
     _end_attempt(connection, delivery, DELIVERIES.still_held(delivery), QUEUED, reason, **due_in(wait_s))
 
 
@@ -129,7 +128,7 @@ def record_commitment(context: Context, answer: Commitment) -> None:
                 _end_attempt(connection, delivery, asked, DELIVERED, None, finished_at=now())
             else:
                 later = due_in(backoff_s(context.settings, delivery.attempts))
-                cause = "The archive did not commit it."
+                cause = DeliveryReason.NOT_COMMITTED
                 _end_attempt(connection, delivery, asked, QUEUED, cause, transaction_uid=None, **later)
 
 
@@ -152,7 +151,7 @@ def stop_running(connection: Connection) -> None:
     """For a database that no worker uses. They are queued again, unless they are superseded."""
     current = select(scans.c.result_id).where(IN_USE)
     DELIVERIES.move(connection, having(RUNNING) & deliveries.c.result_id.in_(current), QUEUED)
-    cancel(connection, having(RUNNING), SUPERSEDED)
+    cancel(connection, having(RUNNING), DeliveryReason.SUPERSEDED)
 
 
 def cancel(connection: Connection, which: ColumnElement[bool], reason: str) -> int:
@@ -181,7 +180,7 @@ def _end_attempt(
         return
     is_current = scan.is_in_use and scan.result_id == delivery.result_id
     if status != DELIVERED and (not is_current or is_of_replaced_version(connection, delivery.result_id)):
-        status, reason = CANCELLED, SUPERSEDED
+        status, reason = CANCELLED, DeliveryReason.SUPERSEDED
     is_moved = DELIVERIES.move(connection, which, status, reason=reason, **columns)
     # Hours of one outage would otherwise bury the slide's history.
     if is_moved and (status != QUEUED or reason != delivery.reason):

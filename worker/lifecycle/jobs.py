@@ -26,9 +26,8 @@ TRANSITIONS = {
     JobStatus.FAILED: set(),
     JobStatus.CANCELLED: set(),
 }
-JOBS = Machine(jobs, TRANSITIONS)
+JOBS = Machine(jobs, Job, TRANSITIONS)
 
-PURGED = "Its pixels have been purged from the spool. Send the slide again to analyze it."
 # How an analysis process tells its supervisor why it ended. The first is set by faulthandler.
 EXIT_STALLED, EXIT_OUT_OF_MEMORY = 1, 70
 
@@ -70,11 +69,11 @@ def claim_job(connection: Connection, job_id: int, worker: str, lease_s: float) 
     if scan_id is None or is_paused(connection):
         return None
     scans.lock_scan(connection, scan_id)
-    if (row := JOBS.claim(connection, jobs.c.id == job_id, worker, lease_s)) is None:
+    if (job := JOBS.claim(connection, jobs.c.id == job_id, worker, lease_s)) is None:
         return None
-    if not row.shadow:
+    if not job.shadow:
         scans.move(connection, scan_id, State.RUNNING)
-    return Job.from_row(row)
+    return job
 
 
 def renew_job(connection: Connection, job: Job, lease_s: float, progress: float) -> bool:

@@ -13,17 +13,16 @@ from worker.lifecycle.deliveries import DELIVERIES, QUEUED, REFUSED, having, of_
 from worker.lifecycle.scans import find_scans
 from worker.storage.instances import load_instances
 from worker.storage.presence import served_destinations
+from worker.storage.reasons import DeliveryReason
 from worker.storage.rows import ScanRow
 from worker.storage.states import OPEN_DELIVERIES
 from worker.storage.tables import deliveries, now, results, scans
-
-ORPHANED = "No destination has this name any more. Put it back, or `retry` to use those that are set now."
 
 
 def rescue_orphans(context: Context) -> None:
     """For the service, which alone knows all destinations. Orphans follow a corrected port, or are refused."""
     names = context.settings.destination_names
-    was_orphaned = having(REFUSED) & (deliveries.c.reason == ORPHANED)
+    was_orphaned = having(REFUSED) & (deliveries.c.reason == DeliveryReason.ORPHANED)
     with context.database.read() as connection:
         waiting = connection.execute(
             select(deliveries.c.destination, was_orphaned).where(having(*OPEN_DELIVERIES)).distinct()
@@ -39,7 +38,9 @@ def rescue_orphans(context: Context) -> None:
                 # Finding a slide's rule reads its header, which every sweep must not do again.
                 statuses = [QUEUED] if context.settings.rules else OPEN_DELIVERIES
                 follow_new_name(connection, context, name, having(*statuses))
-                DELIVERIES.move(connection, own & having(QUEUED), REFUSED, reason=ORPHANED, finished_at=now())
+                DELIVERIES.move(
+                    connection, own & having(QUEUED), REFUSED, reason=DeliveryReason.ORPHANED, finished_at=now()
+                )
 
 
 def follow_new_name(connection: Connection, context: Context, old: str, which: ColumnElement[bool]) -> None:
@@ -62,21 +63,23 @@ def follow_new_name(connection: Connection, context: Context, old: str, which: C
         twin.c.destination == fitting[0],
     )
     own = (deliveries.c.destination == old) & which & ~has_twin
-    for slide in find_scans(connection, scans.c.id.in_(select(results.c.slide_id).join(deliveries).where(own))):
-        rule = known_rule(connection, context, slide)
+    for scan_row in find_scans(connection, scans.c.id.in_(select(results.c.slide_id).join(deliveries).where(own))):
+        rule = known_rule(connection, context, scan_row)
         if rule and (rule.destinations is None or fitting[0] in rule.destinations):
             connection.execute(
-                update(deliveries).where(own, of_scan(slide.id)).values(destination=fitting[0], **due_in(0))
+                update(deliveries).where(own, of_scan(scan_row.id)).values(destination=fitting[0], **due_in(0))
             )
 
 
-def known_rule(connection: Connection, context: Context, slide: ScanRow) -> Rule | None:
+def known_rule(connection: Connection, context: Context, scan_row: ScanRow) -> Rule | None:
     """Without its header the slide's rule is unknown, and with it the destinations that it may reach."""
     if not context.settings.rules:
         return Rule(name="")
-    scan = Scan(load_instances(connection, context.spool, slide.id))
+    scan = Scan(load_instances(connection, context.spool, scan_row.id))
     return (
-        rule_for(context.settings, scan, slide.sender) if scan.levels and scan.levels[0].first.path.exists() else None
+        rule_for(context.settings, scan, scan_row.sender)
+        if scan.levels and scan.levels[0].first.path.exists()
+        else None
     )
 
 

@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, ins
 from dicom_io.header import Identity
 from worker.storage.database import lock
 from worker.storage.history import NotFoundError, record_event
+from worker.storage.reasons import ScanReason
 from worker.storage.rows import Result, ScanRow
 from worker.storage.states import OUT_OF_USE, RETIRED, UNDER_WAY, Priority, State, Status
 from worker.storage.tables import (
@@ -41,7 +42,6 @@ TRANSITIONS: dict[State, set[State]] = {
     State.MERGED: set(),
 }
 IN_USE = scans.c.state.not_in(OUT_OF_USE)
-EARLIER_STANDS = "The new analysis gave no result, so the earlier one stands."
 
 
 class TransitionError(Exception):
@@ -132,7 +132,7 @@ def end_without_result(connection: Connection, scan_id: int, state: State, reaso
         move(connection, scan_id, State.ANALYZED)
     else:
         own_reason = load_result(connection, result_id).reason or ""
-        move(connection, scan_id, State.REANALYSIS_FAILED, f"{own_reason} {EARLIER_STANDS} {reason}".strip())
+        move(connection, scan_id, State.REANALYSIS_FAILED, f"{own_reason} {ScanReason.EARLIER_STANDS} {reason}".strip())
 
 
 def refuse_file(connection: Connection, scan_id: int, who: Identity, file_path: str, state: State, reason: str) -> None:

@@ -8,12 +8,11 @@ from dicom_io.header import Identity
 from worker.lifecycle import deliveries
 from worker.lifecycle import scans as scan_lifecycle
 from worker.storage.instances import identity_of
+from worker.storage.reasons import ReviewReason
 from worker.storage.spool import Spool
 from worker.storage.tables import instances, scans
 
 log = logging.getLogger(__name__)
-
-SHARED_SERIES = "Its series also holds an image of another patient, in slide {other}. Check whose image it is."
 
 
 def review_other_patients(connection: Connection, spool: Spool, scan_id: int, series_uid: str, who: Identity) -> None:
@@ -28,11 +27,11 @@ def review_other_patients(connection: Connection, spool: Spool, scan_id: int, se
     ]
     if not others:
         return
-    reason = SHARED_SERIES.format(other=others[-1].id)
+    reason = ReviewReason.SHARED_SERIES.format(other=others[-1].id)
     log.warning("Slide %d: %s", scan_id, reason)
     scan_lifecycle.require_review(connection, scan_id, reason)
     for other in others:
         if not scan_lifecycle.lock_scan(connection, other.id).review_reason:
-            reason = SHARED_SERIES.format(other=scan_id)
+            reason = ReviewReason.SHARED_SERIES.format(other=scan_id)
             scan_lifecycle.require_review(connection, other.id, reason)
             deliveries.hold_for_review(connection, other.id, reason)

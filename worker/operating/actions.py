@@ -9,27 +9,26 @@ from dicom_io.reading.scans import Scan
 from pipeline.errors import HistogateError
 from worker.config.routing import rule_for
 from worker.context import Context
-from worker.intake.completion import CANNOT_QUEUE
 from worker.intake.folders.ledger import reschedule_refused
 from worker.lifecycle import conflicts, jobs
 from worker.lifecycle import deliveries as delivery_lifecycle
 from worker.lifecycle import scans as scan_lifecycle
 from worker.lifecycle.deliveries import CANCELLED, DELIVERED, QUEUED, REFUSED, TO_REMOVE, having, of_scan
 from worker.lifecycle.instances import purge_files, read_remains
-from worker.lifecycle.orphans import ORPHANED, follow_new_name, known_rule
+from worker.lifecycle.orphans import follow_new_name, known_rule
 from worker.lifecycle.planning import plan_deliveries
 from worker.storage.database import lock
 from worker.storage.file_names import SLIDE
 from worker.storage.history import record_event
 from worker.storage.instances import load_instances
 from worker.storage.presence import PAUSED, served_destinations
+from worker.storage.reasons import DeliveryReason, ScanReason
 from worker.storage.replacements import is_of_replaced_version
 from worker.storage.rows import ScanRow
 from worker.storage.states import UNDER_WAY, State, Status
 from worker.storage.tables import deliveries, events, flags, now, results, scans
 
 FAILURES = (State.FAILED, State.CANCELLED, State.REANALYSIS_FAILED)
-GIVEN_UP = "An operator gave it up."
 UNSORTED = "more of its images have just come, and may be a rescan. Wait until the service has sorted them out."
 OF_REPLACED_VERSION = "its result is that of a version that was replaced. Use reanalyze."
 
@@ -42,45 +41,45 @@ class ActionError(HistogateError):
 class Step:
     context: Context
     connection: Connection
-    slide: ScanRow
+    scan_row: ScanRow
     # Removed once the transaction has committed.
     unused_files: list[str] = field(default_factory=list)
 
     @property
     def scan(self) -> Scan:
-        return Scan(load_instances(self.connection, self.context.spool, self.slide.id))
+        return Scan(load_instances(self.connection, self.context.spool, self.scan_row.id))
 
     def require(self, condition: object, otherwise: str) -> None:
         if not condition:
-            raise ActionError(f"Slide {self.slide.id}: {otherwise}")
+            raise ActionError(f"Slide {self.scan_row.id}: {otherwise}")
 
     def plan_deliveries(self) -> int:
         """To the destinations that are set now. Returns how many are new."""
-        connection, slide = self.connection, self.slide
-        if slide.result_id is None or (rule := known_rule(connection, self.context, slide)) is None:
+        connection, scan_row = self.connection, self.scan_row
+        if scan_row.result_id is None or (rule := known_rule(connection, self.context, scan_row)) is None:
             return 0
         return plan_deliveries(
-            connection, self.context.settings, rule, scan_lifecycle.load_result(connection, slide.result_id)
+            connection, self.context.settings, rule, scan_lifecycle.load_result(connection, scan_row.result_id)
         )
 
 
-def may_hold_rescan(slide: ScanRow) -> bool:
+def may_hold_rescan(scan_row: ScanRow) -> bool:
     """A rescan is filed with the earlier scan until it is sorted out. That may never be if it could not be queued."""
-    is_stuck = not slide.input_key and CANNOT_QUEUE in (slide.reason or "")
-    return slide.unsettled and slide.is_whole_slide and slide.state != State.RECEIVING and not is_stuck
+    is_stuck = not scan_row.input_key and ScanReason.CANNOT_QUEUE in (scan_row.reason or "")
+    return scan_row.unsettled and scan_row.is_whole_slide and scan_row.state != State.RECEIVING and not is_stuck
 
 
 def act(context: Context, name: str, slide_id: int, actor: str, version: int | None = None) -> None:
     """`version` is the one that the actor saw. If the slide has changed since, nothing is done."""
     with context.database.write() as connection:
         step = Step(context, connection, scan_lifecycle.lock_series(connection, slide_id))
-        if version not in (None, step.slide.version):
+        if version not in (None, step.scan_row.version):
             is_done = exists().where(
                 events.c.slide_id == slide_id, events.c.kind == name, events.c.detail == f"Version {version}."
             )
             step.require(connection.scalar(select(is_done)), "it has changed since you saw it. Look at it again.")
             return
-        record_event(connection, name, slide_id, f"Version {step.slide.version}.", actor)
+        record_event(connection, name, slide_id, f"Version {step.scan_row.version}.", actor)
         ACTIONS[name](step)
         scan_lifecycle.raise_version(connection, slide_id)
     context.spool.remove(step.unused_files)
@@ -91,11 +90,9 @@ def confirm_removal(context: Context, slide_id: int, delivery_id: int, actor: st
     with context.database.write() as connection:
         step = Step(context, connection, scan_lifecycle.lock_scan(connection, slide_id))
         own = of_scan(slide_id) & (deliveries.c.id == delivery_id)
-        if delivery_lifecycle.cancel(connection, own & having(TO_REMOVE), delivery_lifecycle.REMOVED):
+        if delivery_lifecycle.cancel(connection, own & having(TO_REMOVE), DeliveryReason.REMOVED):
             record_event(connection, "removed", slide_id, f"Delivery {delivery_id}.", actor)
-        is_removed = delivery_lifecycle.find_deliveries(
-            connection, own, deliveries.c.reason == delivery_lifecycle.REMOVED
-        )
+        is_removed = delivery_lifecycle.find_deliveries(connection, own, deliveries.c.reason == DeliveryReason.REMOVED)
         step.require(is_removed, f"its delivery {delivery_id} is not listed for removal.")
 
 
@@ -117,67 +114,72 @@ def retryable_slides(context: Context) -> list[int]:
 
 def retry(step: Step) -> None:
     resent = _rescue_orphans(step) + delivery_lifecycle.send_again(
-        step.connection, of_scan(step.slide.id) & having(REFUSED, QUEUED)
+        step.connection, of_scan(step.scan_row.id) & having(REFUSED, QUEUED)
     )
-    if step.slide.state in (*FAILURES, State.CONFLICT):
+    if step.scan_row.state in (*FAILURES, State.CONFLICT):
         reanalyze(step)
     else:
         step.require(resent, "nothing has failed. Use reanalyze or resend.")
 
 
 def reanalyze(step: Step) -> None:
-    slide = step.slide
-    step.require(slide.state != State.CONFLICT, "it is held. Use pick or discard.")
-    step.require(slide.is_in_use, "it was discarded. Send it again.")
-    step.require(slide.state not in UNDER_WAY, f"it is still {slide.state}.")
-    if reschedule_refused(step.connection, slide.id, now()):
+    scan_row = step.scan_row
+    step.require(scan_row.state != State.CONFLICT, "it is held. Use pick or discard.")
+    step.require(scan_row.is_in_use, "it was discarded. Send it again.")
+    step.require(scan_row.state not in UNDER_WAY, f"it is still {scan_row.state}.")
+    if reschedule_refused(step.connection, scan_row.id, now()):
         return
     scan = step.scan
     instances = [instance for level in scan.levels for instance in level.instances]
     step.require(
-        scan.instances and not slide.purged_at and all(instance.path.exists() for instance in instances), jobs.PURGED
+        scan.instances and not scan_row.purged_at and all(instance.path.exists() for instance in instances),
+        ScanReason.PURGED,
     )
-    if slide.unsettled and not slide.input_key:
+    if scan_row.unsettled and not scan_row.input_key:
         # The sweep has yet to sort out its instances, and would queue it a second time.
-        scan_lifecycle.move(step.connection, slide.id, State.RECEIVING)
+        scan_lifecycle.move(step.connection, scan_row.id, State.RECEIVING)
     else:
-        jobs.enqueue(step.connection, slide.id, rule_for(step.context.settings, scan, slide.sender))
+        jobs.enqueue(step.connection, scan_row.id, rule_for(step.context.settings, scan, scan_row.sender))
 
 
 def cancel(step: Step) -> None:
-    connection, slide = step.connection, step.slide
-    if slide.state in (State.QUEUED, State.RUNNING, State.REANALYSIS_FAILED):
-        is_replaced = is_of_replaced_version(connection, slide.result_id)
-        step.require(not (is_replaced and slide.state == State.REANALYSIS_FAILED), OF_REPLACED_VERSION)
-        jobs.cancel_jobs(connection, slide.id)
-        scan_lifecycle.end_without_result(connection, slide.id, State.CANCELLED, "An operator cancelled the analysis.")
+    connection, scan_row = step.connection, step.scan_row
+    if scan_row.state in (State.QUEUED, State.RUNNING, State.REANALYSIS_FAILED):
+        is_replaced = is_of_replaced_version(connection, scan_row.result_id)
+        step.require(not (is_replaced and scan_row.state == State.REANALYSIS_FAILED), OF_REPLACED_VERSION)
+        jobs.cancel_jobs(connection, scan_row.id)
+        scan_lifecycle.end_without_result(connection, scan_row.id, State.CANCELLED, ScanReason.CANCELLED)
         if is_replaced:
-            scan_lifecycle.end_without_result(
-                connection, slide.id, State.FAILED, "The picked version was not analyzed."
-            )
+            scan_lifecycle.end_without_result(connection, scan_row.id, State.FAILED, ScanReason.PICK_NOT_ANALYZED)
     else:
-        given_up = delivery_lifecycle.cancel(connection, of_scan(slide.id) & having(REFUSED), GIVEN_UP)
+        given_up = delivery_lifecycle.cancel(
+            connection, of_scan(scan_row.id) & having(REFUSED), DeliveryReason.GIVEN_UP
+        )
         step.require(given_up, "it is neither queued nor running.")
 
 
 def urgent(step: Step) -> None:
-    step.require(step.slide.state in UNDER_WAY, f"it is already {step.slide.state.status}.")
-    jobs.mark_urgent(step.connection, step.slide.id)
+    step.require(step.scan_row.state in UNDER_WAY, f"it is already {step.scan_row.state.status}.")
+    jobs.mark_urgent(step.connection, step.scan_row.id)
 
 
 def resend(step: Step) -> None:
-    connection, slide = step.connection, step.slide
-    step.require(slide.state.status == Status.ANALYZED, "it has no report to send.")
-    assert slide.result_id
-    result = scan_lifecycle.load_result(connection, slide.result_id)
+    connection, scan_row = step.connection, step.scan_row
+    step.require(scan_row.state.status == Status.ANALYZED, "it has no report to send.")
+    assert scan_row.result_id
+    result = scan_lifecycle.load_result(connection, scan_row.result_id)
     step.require(not result.undeliverable, result.undeliverable or "")
     step.require(not is_of_replaced_version(connection, result.id), OF_REPLACED_VERSION)
-    scan_lifecycle.allow_delivery(connection, slide.id)
+    scan_lifecycle.allow_delivery(connection, scan_row.id)
     served = served_destinations(connection, step.context.settings)
     own = deliveries.c.result_id == result.id
     # While the service is stopped, a command knows only which destinations the service found to be gone.
-    own &= deliveries.c.destination.in_(served) if served else deliveries.c.reason.is_distinct_from(ORPHANED)
-    is_at_hand = deliveries.c.artifact != SLIDE if slide.purged_at else true()
+    own &= (
+        deliveries.c.destination.in_(served)
+        if served
+        else deliveries.c.reason.is_distinct_from(DeliveryReason.ORPHANED)
+    )
+    is_at_hand = deliveries.c.artifact != SLIDE if scan_row.purged_at else true()
     delivery_lifecycle.send_again(connection, own & having(DELIVERED, REFUSED, QUEUED, CANCELLED) & is_at_hand)
     step.plan_deliveries()
     step.require(
@@ -186,53 +188,53 @@ def resend(step: Step) -> None:
 
 
 def release(step: Step) -> None:
-    step.require(step.slide.state.status == Status.ANALYZED, "it has no current report.")
-    assert step.slide.result_id
-    step.require(delivery_lifecycle.release(step.connection, step.slide.result_id), "no report waits for a release.")
+    step.require(step.scan_row.state.status == Status.ANALYZED, "it has no current report.")
+    assert step.scan_row.result_id
+    step.require(delivery_lifecycle.release(step.connection, step.scan_row.result_id), "no report waits for a release.")
 
 
 def removed(step: Step) -> None:
-    listed = of_scan(step.slide.id) & having(TO_REMOVE)
+    listed = of_scan(step.scan_row.id) & having(TO_REMOVE)
     step.require(
-        delivery_lifecycle.cancel(step.connection, listed, delivery_lifecycle.REMOVED),
+        delivery_lifecycle.cancel(step.connection, listed, DeliveryReason.REMOVED),
         "no report is listed for removal.",
     )
 
 
 def discard(step: Step) -> None:
-    connection, slide = step.connection, step.slide
+    connection, scan_row = step.connection, step.scan_row
     step.require(
-        slide.state in (*FAILURES, State.CONFLICT) or (slide.incomplete and slide.state not in UNDER_WAY),
+        scan_row.state in (*FAILURES, State.CONFLICT) or (scan_row.incomplete and scan_row.state not in UNDER_WAY),
         "it is not held, failed or incomplete.",
     )
-    step.require(not may_hold_rescan(slide), UNSORTED)
-    if slide.result_id is None:
-        reschedule_refused(connection, slide.id, None)
-        step.unused_files.extend(conflicts.retire(connection, slide.id, State.DISCARDED, "An operator discarded it."))
+    step.require(not may_hold_rescan(scan_row), UNSORTED)
+    if scan_row.result_id is None:
+        reschedule_refused(connection, scan_row.id, None)
+        step.unused_files.extend(conflicts.retire(connection, scan_row.id, State.DISCARDED, ScanReason.DISCARDED))
         return
-    step.require(not slide.unsettled, UNSORTED)
-    if slide.state == State.REANALYSIS_FAILED:
-        scan_lifecycle.move(connection, slide.id, State.ANALYZED)
+    step.require(not scan_row.unsettled, UNSORTED)
+    if scan_row.state == State.REANALYSIS_FAILED:
+        scan_lifecycle.move(connection, scan_row.id, State.ANALYZED)
     remains = read_remains(connection, step.scan.instances)
-    purge_files(connection, slide.id, remains)
+    purge_files(connection, scan_row.id, remains)
     step.unused_files.extend(remains)
 
 
 def pick(step: Step) -> None:
-    step.require(step.slide.state == State.CONFLICT, "it is not held.")
-    of_other_series = scans.c.id == step.slide.held_against_id, scans.c.source != step.slide.source
+    step.require(step.scan_row.state == State.CONFLICT, "it is not held.")
+    of_other_series = scans.c.id == step.scan_row.held_against_id, scans.c.source != step.scan_row.source
     for other_version in filter(may_hold_rescan, scan_lifecycle.find_scans(step.connection, *of_other_series)):
         raise ActionError(f"Slide {other_version.id}: {UNSORTED}")
-    step.unused_files.extend(conflicts.pick(step.connection, step.context.spool, step.slide))
+    step.unused_files.extend(conflicts.pick(step.connection, step.context.spool, step.scan_row))
 
 
 def _rescue_orphans(step: Step) -> int:
     """Hands deliveries whose destination is gone to those that are set now. Returns how many are new."""
     connection, settings = step.connection, step.context.settings
     served = served_destinations(connection, settings)
-    unserved = of_scan(step.slide.id) & having(REFUSED, QUEUED) & deliveries.c.destination.not_in(served)
+    unserved = of_scan(step.scan_row.id) & having(REFUSED, QUEUED) & deliveries.c.destination.not_in(served)
     # While the service is stopped, a command does not know the destinations that it gets by --send-to.
-    orphaned = unserved if served else unserved & (deliveries.c.reason == ORPHANED)
+    orphaned = unserved if served else unserved & (deliveries.c.reason == DeliveryReason.ORPHANED)
     for name in {delivery.destination for delivery in delivery_lifecycle.find_deliveries(connection, orphaned)}:
         follow_new_name(connection, step.context, name, orphaned)
     if not (orphans := delivery_lifecycle.find_deliveries(connection, orphaned)):
@@ -243,7 +245,7 @@ def _rescue_orphans(step: Step) -> int:
         f"its destination {orphans[0].destination} is no longer set, and no new one in these settings takes its "
         "report. Put it back, or give the delivery up with cancel.",
     )
-    delivery_lifecycle.cancel(connection, orphaned, "Another destination took its place.")
+    delivery_lifecycle.cancel(connection, orphaned, DeliveryReason.REROUTED)
     return planned
 
 

@@ -1,24 +1,81 @@
 """What the slide page shows beyond the record."""
 
-from functools import partial
+from dataclasses import dataclass
+from datetime import datetime
 
 from sqlalchemy import Connection, select
 
-from worker.operating.attention import removals
-from worker.results.queries import Record, load_record
-from worker.storage.database import fetch_dicts
+from worker.operating.attention import Removal, removals
+from worker.results.queries import load_record
+from worker.results.record import ServiceRecord
 from worker.storage.places import fields_to_show
 from worker.storage.replacements import is_of_replaced_version
+from worker.storage.rows import OfferedField, fetch
 from worker.storage.states import OUT_OF_USE
 from worker.storage.tables import deliveries, events, output_files, results, scans
 
 READING_EVENTS = ("view", "download")
 
 
-def load_details(connection: Connection, slide_id: int) -> Record:
-    rows = partial(fetch_dicts, connection)
+@dataclass(frozen=True, kw_only=True)
+class FieldToLabel(OfferedField):
+    id: int
+    result_id: int
+    label: str | None
+    labeled_by: str | None
+    labeled_at: datetime | None
+
+
+@dataclass(frozen=True)
+class PastDelivery:
+    id: int
+    result_id: int
+    destination: str
+    artifact: str
+    status: str
+    reason: str | None
+    attempts: int
+
+
+@dataclass(frozen=True)
+class PastResult:
+    id: int
+    created_at: datetime
+    model: str
+    shadow: bool
+    verdict: str
+
+
+@dataclass(frozen=True)
+class Event:
+    at: datetime
+    kind: str
+    actor: str | None
+    detail: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Details(ServiceRecord):
+    """The record, with its files, fields to label, deliveries, earlier results and history."""
+
+    held_against_id: int | None
+    purged_at: datetime | None
+    incomplete: bool
+    file_path: str | None
+    set_aside: bool
+    is_replaced: bool
+    removals: list[Removal]
+    contested_by: list[int]
+    files: list[str]
+    fields: list[FieldToLabel]
+    deliveries: list[PastDelivery]
+    results: list[PastResult]
+    history: list[Event]
+
+
+def load_details(connection: Connection, slide_id: int) -> Details:
     record = load_record(connection, slide_id)
-    result_id = record["result_id"]
+    result_id = record.result_id
     own_results = results.c.slide_id == slide_id
     history = select(*events.c["at", "kind", "actor", "detail"]).where(
         events.c.slide_id == slide_id, events.c.kind.not_in(READING_EVENTS)
@@ -26,22 +83,18 @@ def load_details(connection: Connection, slide_id: int) -> Record:
     sent = select(*deliveries.c["id", "result_id", "destination", "artifact", "status", "reason", "attempts"]).join(
         results
     )
-    return {
-        **record,
-        **rows(
-            select(*scans.c["held_against_id", "purged_at", "incomplete", "file_path"]).where(scans.c.id == slide_id)
-        )[0],
-        "set_aside": record["state"] in OUT_OF_USE,
-        "is_replaced": is_of_replaced_version(connection, result_id),
-        "removals": removals(connection, results.c.slide_id == slide_id),
-        "contested_by": list(connection.scalars(select(scans.c.id).where(scans.c.held_against_id == slide_id))),
-        "files": list(connection.scalars(select(output_files.c.name).where(output_files.c.result_id == result_id))),
-        "fields": rows(fields_to_show(slide_id, result_id)),
-        "deliveries": rows(sent.where(own_results).order_by(deliveries.c.id)),
-        "results": rows(
-            select(*results.c["id", "created_at", "model", "shadow", "verdict"])
-            .where(own_results)
-            .order_by(results.c.id)
-        ),
-        "history": rows(history.order_by(events.c.id)),
-    }
+    past = select(*results.c["id", "created_at", "model", "shadow", "verdict"]).where(own_results)
+    of_scan = select(*scans.c["held_against_id", "purged_at", "incomplete", "file_path"]).where(scans.c.id == slide_id)
+    return Details(
+        **vars(record),
+        **connection.execute(of_scan).one()._asdict(),
+        set_aside=record.state in OUT_OF_USE,
+        is_replaced=is_of_replaced_version(connection, result_id),
+        removals=removals(connection, own_results),
+        contested_by=list(connection.scalars(select(scans.c.id).where(scans.c.held_against_id == slide_id))),
+        files=list(connection.scalars(select(output_files.c.name).where(output_files.c.result_id == result_id))),
+        fields=fetch(connection, FieldToLabel, fields_to_show(slide_id, result_id)),
+        deliveries=fetch(connection, PastDelivery, sent.where(own_results).order_by(deliveries.c.id)),
+        results=fetch(connection, PastResult, past.order_by(results.c.id)),
+        history=fetch(connection, Event, history.order_by(events.c.id)),
+    )

@@ -85,11 +85,11 @@ def _database(settings: Settings) -> str:
         return "Empty. The service sets it up when it first starts."
     context = Context.open(settings)
     with context.database.read() as connection:
-        destinations = queue_state(connection, settings)["destinations"]
+        destinations = queue_state(connection, settings).destinations
     for destination in destinations:
-        if destination["pending"] and destination["name"] not in settings.destination_names:
+        if destination.pending and destination.name not in settings.destination_names:
             raise HistogateError(
-                f"{destination['pending']} deliveries wait for {destination['name']}, which these settings lack. "
+                f"{destination.pending} deliveries wait for {destination.name}, which these settings lack. "
                 "Add it again under that name."
             )
     return f"{context.database.name} has revision {context.database.revision()}."

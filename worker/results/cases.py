@@ -1,52 +1,68 @@
 """A case: the scans of one patient that share a study or an accession number, under their worst finding."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection, select
 
 from dicom_io.header import Identity
+from pipeline.findings import Verdict
 from worker.context import Context
-from worker.results.queries import Record, load_record, load_records
+from worker.results.queries import load_record, load_records
+from worker.results.record import ServiceRecord
 from worker.storage.instances import identity_of
 from worker.storage.rows import ScanRow
 from worker.storage.states import Status
 from worker.storage.tables import scans, studies
 
 
-def load_case(context: Context, slide_id: int) -> Record:
+@dataclass(frozen=True)
+class Case:
+    study_uid: str
+    patient_id: str
+    patient_name: str
+    accession: str
+    finding: Verdict
+    analyzed_count: int
+    slides: list[ServiceRecord]
+
+
+def load_case(context: Context, slide_id: int) -> Case:
     with context.database.read() as connection:
         own = load_record(connection, slide_id)
         records = load_records(connection, _members(context, connection, own))
-    verdicts = {record["verdict"] for record in records if record["status"] != Status.SKIPPED}
-    finding = "benign" if verdicts == {"benign"} else "indeterminate"
-    return {
-        **{name: own[name] for name in ("study_uid", "patient_id", "patient_name", "accession")},
-        "finding": "malignant" if "malignant" in verdicts else finding,
-        "analyzed_count": sum(record["status"] == Status.ANALYZED for record in records),
-        "slides": records,
-    }
+    verdicts = {record.verdict for record in records if record.status != Status.SKIPPED}
+    finding = Verdict.BENIGN if verdicts == {Verdict.BENIGN} else Verdict.INDETERMINATE
+    return Case(
+        study_uid=own.study_uid,
+        patient_id=own.patient_id,
+        patient_name=own.patient_name,
+        accession=own.accession,
+        finding=Verdict.MALIGNANT if Verdict.MALIGNANT in verdicts else finding,
+        analyzed_count=sum(record.status == Status.ANALYZED for record in records),
+        slides=records,
+    )
 
 
-def _members(context: Context, connection: Connection, own: Record) -> list[int]:
+def _members(context: Context, connection: Connection, own: ServiceRecord) -> list[int]:
     """The most suspicious comes first."""
-    related = studies.c.study_uid == own["study_uid"] if own["study_uid"] else scans.c.id == own["id"]
+    related = studies.c.study_uid == own.study_uid if own.study_uid else scans.c.id == own.id
     # Without a patient ID, nothing says that two studies are one patient's.
-    if own["patient_id"] and own["accession"]:
-        related |= studies.c.accession == own["accession"]
+    if own.patient_id and own.accession:
+        related |= studies.c.accession == own.accession
     rows = connection.execute(
         select(scans)
         .join(studies)
-        .where(studies.c.patient_id == own["patient_id"], related)
+        .where(studies.c.patient_id == own.patient_id, related)
         .order_by(scans.c.suspicion.desc(), scans.c.id)
     ).all()
     found = {row.id: identity_of(connection, context.spool, ScanRow.from_row(row)) for row in rows}
-    of_issuer = _agreeing(own["id"], {slide_id: who.issuer for slide_id, who in found.items()})
-    of_name = _agreeing(own["id"], {slide_id: _spelling(who, found.values()) for slide_id, who in found.items()})
+    of_issuer = _agreeing(own.id, {slide_id: who.issuer for slide_id, who in found.items()})
+    of_name = _agreeing(own.id, {slide_id: _spelling(who, found.values()) for slide_id, who in found.items()})
     return [
         slide_id
         for slide_id, who in found.items()
-        if slide_id in of_issuer and (slide_id in of_name or who.study_uid == own["study_uid"])
+        if slide_id in of_issuer and (slide_id in of_name or who.study_uid == own.study_uid)
     ]
 
 

@@ -1,30 +1,36 @@
-"""Records as JSON lines and as CSV."""
+"""Records as JSON lines, as CSV and as the webhook's notice."""
 
 import csv
 import io
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from dataclasses import fields
 from datetime import datetime
 from itertools import chain, islice
-from typing import Any
+from operator import attrgetter
 
-CSV_FIELDS = (
-    *("id", "source", "patient_id", "patient_name", "accession", "container_id", "sender", "received_at", "status"),
-    *("verdict", "reason", "malignancy", "familiar", "subtype", "anomaly_score", "anomalous", "hlac_score"),
-    *("tissue_mm2", "model", "device", "delivery", "validated", "tissue"),
-)
+from worker.results.record import ServiceRecord
+
+_CSV_NUMBERS = {own.name: own.metadata["csv"] for own in fields(ServiceRecord) if own.metadata["csv"]}
+CSV_FIELDS = sorted(_CSV_NUMBERS, key=_CSV_NUMBERS.__getitem__)
+WEBHOOK_FIELDS = [own.name for own in fields(ServiceRecord) if own.metadata["webhook"]]
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 LINES_PER_CHUNK = 500
 
 
-def json_line(record: Mapping[str, Any]) -> str:
-    return json.dumps(record, default=datetime.isoformat) + "\n"
+def json_line(record: object) -> str:
+    """Of any dataclass."""
+    return json.dumps(record, default=_plain) + "\n"
 
 
-def csv_lines(records: Iterable[Mapping[str, Any]]) -> Iterator[str]:
-    buffer = io.StringIO()
+def webhook_notice(record: ServiceRecord) -> bytes:
+    return json.dumps({name: getattr(record, name) for name in WEBHOOK_FIELDS}, default=_plain).encode()
+
+
+def csv_lines(records: Iterable[ServiceRecord]) -> Iterator[str]:
+    buffer, cells_of = io.StringIO(), attrgetter(*CSV_FIELDS)
     writer = csv.writer(buffer)
-    for row in chain([CSV_FIELDS], ([_cell(record[name]) for name in CSV_FIELDS] for record in records)):
+    for row in chain([CSV_FIELDS], (map(_cell, cells_of(record)) for record in records)):
         writer.writerow(row)
         yield buffer.getvalue()
         buffer.seek(0)
@@ -43,7 +49,11 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
 
 
-def _cell(value: Any) -> Any:
+def _plain(value: object) -> object:
+    return value.isoformat() if isinstance(value, datetime) else vars(value)
+
+
+def _cell(value: object) -> object:
     """A spreadsheet would run text that starts like a formula. The apostrophe keeps it text."""
     if isinstance(value, str) and (value.startswith(FORMULA_STARTS) or value.lstrip().startswith(FORMULA_STARTS)):
         return f"'{value}"

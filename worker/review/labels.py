@@ -2,8 +2,9 @@
 
 import csv
 from collections import Counter, defaultdict
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import Connection, case, func, select, tuple_, update
 
@@ -41,6 +42,38 @@ class Labeled(NamedTuple):
         return self.slide_id, self.version, self.x_px, self.y_px, self.width_px, self.height_px
 
 
+@dataclass(frozen=True)
+class LabelCount:
+    label: Label
+    patients: int
+    fields: int
+
+
+@dataclass(frozen=True)
+class ModelAgreement:
+    """With the reviewers."""
+
+    model: str
+    fields: int
+    agreement: float
+
+
+@dataclass(frozen=True)
+class ShadowAgreement:
+    """With the live model."""
+
+    model: str
+    slides: int
+    agreement: float
+
+
+@dataclass(frozen=True)
+class LabelSummary:
+    classes: list[LabelCount]
+    models: list[ModelAgreement]
+    shadows: list[ShadowAgreement]
+
+
 def set_label(database: Database, field_id: int, label: Label | None, actor: str) -> None:
     """The label belongs to the place on that version of the scan, whichever analyses offered it."""
     with database.write() as connection:
@@ -59,23 +92,18 @@ def set_label(database: Database, field_id: int, label: Label | None, actor: str
         record_event(connection, "label", slide_id, f"Field {field_id}: {label or 'cleared'}.", actor)
 
 
-def label_summary(connection: Connection) -> dict[str, Any]:
+def label_summary(connection: Connection) -> LabelSummary:
     everything = _labeled(connection)
     fields, agreements = _latest(everything), defaultdict(list)
     for field in {(field.model, field.place): field for field in everything}.values():
         if field.malignancy is not None:
             agreements[field.model].append((field.malignancy >= 0.5) == (field.label == Label.MALIGNANT))
     patients = Counter(label for label, _ in {(field.label, field.patient) for field in fields})
-    return {
-        "classes": [
-            {"label": label, "patients": patients[label], "fields": sum(field.label == label for field in fields)}
-            for label in Label
-        ],
-        "models": [
-            {"model": model, "fields": len(own), "agreement": sum(own) / len(own)} for model, own in agreements.items()
-        ],
-        "shadows": _shadow_agreement(connection),
-    }
+    return LabelSummary(
+        [LabelCount(label, patients[label], sum(field.label == label for field in fields)) for label in Label],
+        [ModelAgreement(model, len(own), sum(own) / len(own)) for model, own in agreements.items()],
+        _shadow_agreement(connection),
+    )
 
 
 def export_labels(database: Database, folder: Path, actor: str) -> int:
@@ -123,7 +151,7 @@ def _latest(fields: list[Labeled]) -> list[Labeled]:
     return list({field.place: field for field in fields}.values())
 
 
-def _shadow_agreement(connection: Connection) -> list[dict[str, Any]]:
+def _shadow_agreement(connection: Connection) -> list[ShadowAgreement]:
     recent = select(*results.c["slide_id", "model", "verdict"]).where(results.c.shadow).order_by(results.c.id.desc())
     shadow = recent.limit(COMPARED_SHADOW_RESULTS).subquery()
     agreement = func.avg(case((shadow.c.verdict == scans.c.verdict, 1.0), else_=0.0))
@@ -133,6 +161,6 @@ def _shadow_agreement(connection: Connection) -> list[dict[str, Any]]:
         .where(scans.c.verdict.is_not(None))
     )
     return [
-        {"model": model, "slides": count, "agreement": float(share)}
+        ShadowAgreement(model, count, float(share))
         for model, count, share in connection.execute(query.group_by(shadow.c.model))
     ]

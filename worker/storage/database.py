@@ -13,7 +13,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import Connection, Select, create_engine, event, func, make_url, select
+from sqlalchemy import Connection, create_engine, event, func, make_url, select
 from sqlalchemy.exc import DBAPIError
 
 from pipeline.errors import HistogateError
@@ -122,10 +122,6 @@ class Database:
             raise DatabaseError(
                 f"The database has revision {revision}, and this release knows only {head}. Upgrade Histogate."
             )
-
-
-def fetch_dicts(connection: Connection, query: Select[*tuple[Any, ...]]) -> list[dict[str, Any]]:
-    return [dict(row) for row in connection.execute(query).mappings()]
 
 
 def lock(connection: Connection, name: str) -> None:

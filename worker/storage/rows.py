@@ -2,11 +2,18 @@
 
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from sqlalchemy import Row
+from sqlalchemy import Connection, Row, Select
 
 from worker.storage.states import OUT_OF_USE, DeliveryStatus, JobStatus, Priority, State
+
+Fetched = TypeVar("Fetched")
+
+
+def fetch(connection: Connection, kind: type[Fetched], query: Select[*tuple[Any, ...]]) -> list[Fetched]:
+    """The query's columns are named as the fields of `kind`."""
+    return [kind(**row) for row in connection.execute(query).mappings()]
 
 
 @dataclass(frozen=True)
@@ -99,3 +106,18 @@ class Result(_Stored):
     unread_mm2: float | None
     model: str
     undeliverable: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class OfferedField:
+    """A field that reviewers are asked to label."""
+
+    why: str
+    x_px: int
+    y_px: int
+    width_px: int
+    height_px: int
+    # The name of its picture among the result's files.
+    artifact: str
+    mpp: float
+    malignancy: float | None

@@ -18,6 +18,7 @@ from worker.context import Context
 from worker.lifecycle.deliveries import having, hold_for_review, stop_running
 from worker.lifecycle.scans import require_review
 from worker.storage.database import SQLITE_FILE, Database, DatabaseError
+from worker.storage.reasons import ReviewReason
 from worker.storage.spool import Spool, dataset_bytes, private_folder, sync_to_disk
 from worker.storage.states import OPEN_DELIVERIES, RETIRED, State, Status
 from worker.storage.tables import deliveries, instances, metadata, now, results, scans
@@ -29,7 +30,6 @@ log = logging.getLogger(__name__)
 
 MANIFEST_FILE = "backup.json"
 PARTIAL_FILE = f"{SQLITE_FILE}.partial"
-OUTLIVED = "It was restored from a backup that the service outlived, so it may since have been corrected or withdrawn."
 NAMED_FILES = select(instances.c.file_name, instances.c.slide_id, instances.c.size_bytes).where(
     instances.c.file_name.is_not(None)
 )
@@ -135,8 +135,8 @@ def _hold_unsent(database: Database) -> None:
     with database.write() as connection:
         stop_running(connection)
         for scan_id in connection.scalars(select(scans.c.id).where(is_unfinished | scans.c.id.in_(unsent))).all():
-            require_review(connection, scan_id, OUTLIVED)
-            hold_for_review(connection, scan_id, OUTLIVED)
+            require_review(connection, scan_id, ReviewReason.OUTLIVED)
+            hold_for_review(connection, scan_id, ReviewReason.OUTLIVED)
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -4,7 +4,7 @@ import mimetypes
 from collections.abc import Iterator
 from enum import StrEnum
 from itertools import chain
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Body, Path, Query, Response
 from fastapi.responses import StreamingResponse
@@ -13,16 +13,16 @@ from pydantic import BaseModel, Field
 from pipeline.model.card import Label
 from worker.auth.tokens import Role
 from worker.operating import actions, details, overview
+from worker.operating.queue_state import QueueReport
 from worker.results import queries
-from worker.results.cases import load_case
+from worker.results.cases import Case, load_case
 from worker.results.files import load_file
 from worker.results.filters import Filters
 from worker.results.formats import chunks, csv_lines, json_line
-from worker.results.queries import Record
+from worker.results.record import Page
 from worker.review import labels
 from worker.storage.tables import MAX_ID
 from worker.web.access import Operator, OwnContext, Reviewer, Viewer, audit, require
-from worker.web.schemas import Case, Page, Result
 
 router = APIRouter(prefix="/api")
 
@@ -48,13 +48,13 @@ class ExportQuery(Filters):
     format: Literal["csv", "jsonl"] = "csv"
 
 
-@router.get("/results", response_model=Page)
-def list_results(context: OwnContext, user: Viewer, query: Annotated[PageQuery, Query()]) -> Record:
+@router.get("/results")
+def list_results(context: OwnContext, user: Viewer, query: Annotated[PageQuery, Query()]) -> Page:
     """One page of current results."""
     with context.database.read() as connection:
-        records, cursor = queries.find_page(connection, query, query.limit, query.cursor)
+        page = queries.find_page(connection, query, query.limit, query.cursor)
     audit(context, user, "search", detail=query.summary)
-    return {"results": records, "next_cursor": cursor}
+    return page
 
 
 @router.get("/results/export", response_class=StreamingResponse)
@@ -68,8 +68,8 @@ def export_results(context: OwnContext, user: Viewer, query: Annotated[ExportQue
     return StreamingResponse(chunks(lines), 200, headers, "text/csv" if query.format == "csv" else "application/jsonl")
 
 
-@router.get("/results/{slide_id}", response_model=Result)
-def get_result(context: OwnContext, user: Viewer, slide_id: RowId) -> Record:
+@router.get("/results/{slide_id}")
+def get_result(context: OwnContext, user: Viewer, slide_id: RowId) -> details.Details:
     """The record, with its files, fields to label, deliveries, earlier results and history."""
     with context.database.read() as connection:
         found = details.load_details(connection, slide_id)
@@ -77,8 +77,8 @@ def get_result(context: OwnContext, user: Viewer, slide_id: RowId) -> Record:
     return found
 
 
-@router.get("/results/{slide_id}/case", response_model=Case)
-def get_case(context: OwnContext, user: Viewer, slide_id: RowId) -> Record:
+@router.get("/results/{slide_id}/case")
+def get_case(context: OwnContext, user: Viewer, slide_id: RowId) -> Case:
     """The slides and still images of the same patient and study or accession, under their worst finding."""
     case = load_case(context, slide_id)
     audit(context, user, "view", slide_id, "The case.")
@@ -121,17 +121,18 @@ def label_field(
 
 
 @router.get("/labels")
-def get_labels(context: OwnContext, _: Viewer) -> dict[str, Any]:
+def get_labels(context: OwnContext, _: Viewer) -> labels.LabelSummary:
     """Patients labeled per class, each model's agreement with the reviewers, and shadow models' with the live one."""
     with context.database.read() as connection:
         return labels.label_summary(connection)
 
 
 @router.get("/queue")
-def get_queue(context: OwnContext, _: Viewer) -> dict[str, Any]:
+def get_queue(context: OwnContext, _: Viewer) -> QueueReport:
     """Counts, running jobs, workers, destinations, disk, failures and the last two hours' work."""
     with context.database.read() as connection:
-        return overview.queue_state(connection, context.settings) | {"recent": overview.recent_work(connection)}
+        state = overview.queue_state(connection, context.settings)
+        return QueueReport(**vars(state), recent=overview.recent_work(connection))
 
 
 @router.post("/queue/{change}", status_code=204)

@@ -1,10 +1,9 @@
 """Probes and Prometheus metrics. None holds patient data, so none needs a sign-in."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from operator import itemgetter
-from typing import Any
+from operator import attrgetter
 
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
@@ -12,6 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
 from worker.operating.overview import queue_state, recent_work
+from worker.operating.queue_state import FolderState, QueueState, RecentWork
 from worker.web.access import OwnContext
 
 router = APIRouter(tags=["Monitoring"], default_response_class=PlainTextResponse)
@@ -28,9 +28,9 @@ def readyz(context: OwnContext) -> Response:
     """The database answers, the disk has room, and an analysis worker is alive."""
     with context.database.read() as connection:
         state = queue_state(connection, context.settings)
-    if state["disk_is_low"]:
+    if state.disk_is_low:
         return PlainTextResponse("The disk is nearly full.", 503)
-    if not any(worker["task"] == "analysis" for worker in state["workers"]):
+    if not state.has_analysis_worker:
         return PlainTextResponse("No analysis worker is running.", 503)
     return PlainTextResponse("ok")
 
@@ -44,22 +44,22 @@ def metrics(context: OwnContext) -> Response:
 
 @dataclass
 class _Gauges:
-    state: dict[str, Any]
-    latest: dict[str, Any]
+    state: QueueState
+    latest: RecentWork
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         state = self.state
         for name, meaning, figure in (
-            ("oldest_job_seconds", "Age of the oldest unfinished job.", state["oldest_job_s"]),
-            ("paused", "Whether analysis is paused.", state["paused"]),
-            ("disk_free_bytes", "Free space beside the spool.", (state["disk_free_gb"] or 0) * 1e9),
-            ("analyzed_recently", "Jobs analyzed in the last five minutes.", self.latest["analyzed"]),
-            ("latency_seconds", "Their median time from queue to result.", self.latest["latency_s"]),
+            ("oldest_job_seconds", "Age of the oldest unfinished job.", state.oldest_job_s),
+            ("paused", "Whether analysis is paused.", state.paused),
+            ("disk_free_bytes", "Free space beside the spool.", (state.disk_free_gb or 0) * 1e9),
+            ("analyzed_recently", "Jobs analyzed in the last five minutes.", self.latest.analyzed),
+            ("latency_seconds", "Their median time from queue to result.", self.latest.latency_s),
         ):
             yield GaugeMetricFamily(f"histogate_{name}", meaning, float(figure or 0))
         tasks = Counter({"listener": 0, "analysis": 0})
-        tasks.update(worker["task"].split()[0] for worker in state["workers"])
-        yield _labeled("slides", "Slides and still images in each state.", "status", state["counts"])
+        tasks.update(worker.task.split()[0] for worker in state.workers)
+        yield _labeled("slides", "Slides and still images in each state.", "status", state.counts)
         yield _labeled("processes", "Processes with a recent heartbeat.", "task", tasks)
         for name, key, meaning in (
             ("deliveries_pending", "pending", "Deliveries that wait or run."),
@@ -67,16 +67,22 @@ class _Gauges:
             ("deliveries_to_remove", "to_remove", "Objects filed under the wrong patient."),
             ("oldest_delivery_seconds", "oldest_pending_s", "Age of the oldest pending delivery."),
         ):
-            yield _labeled(name, meaning, "destination", {entry["name"]: entry[key] for entry in state["destinations"]})
+            yield _labeled(
+                name, meaning, "destination", {entry.name: getattr(entry, key) for entry in state.destinations}
+            )
         for name, meaning, figure_of in (
-            ("folder_files_waiting", "Files that are not taken yet.", itemgetter("waiting")),
-            ("folder_checked_seconds", "Time since the last look into the folder.", itemgetter("checked_s")),
-            ("folder_problem", "Whether files cannot be taken from it.", lambda entry: bool(entry["problem"])),
+            ("folder_files_waiting", "Files that are not taken yet.", attrgetter("waiting")),
+            ("folder_checked_seconds", "Time since the last look into the folder.", attrgetter("checked_s")),
+            ("folder_problem", "Whether files cannot be taken from it.", _has_problem),
         ):
-            yield _labeled(name, meaning, "folder", {entry["name"]: figure_of(entry) for entry in state["folders"]})
+            yield _labeled(name, meaning, "folder", {entry.name: figure_of(entry) for entry in state.folders})
 
 
-def _labeled(name: str, meaning: str, label: str, figures: dict[str, Any]) -> GaugeMetricFamily:
+def _has_problem(folder: FolderState) -> bool:
+    return bool(folder.problem)
+
+
+def _labeled(name: str, meaning: str, label: str, figures: Mapping[str, float | None]) -> GaugeMetricFamily:
     gauge = GaugeMetricFamily(f"histogate_{name}", meaning, labels=[label])
     for label_value, figure in figures.items():
         gauge.add_metric([label_value], figure or 0)

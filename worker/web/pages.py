@@ -47,7 +47,7 @@ def worklist(request: Request, context: OwnContext, user: Viewer, query: Annotat
     with context.database.read() as connection:
         models = known_models(connection)
     asked = {name: given for name, given in request.query_params.items() if given and name not in ("cursor", "limit")}
-    return render(request, "worklist", asked=asked, models=models, **api.list_results(context, user, query))
+    return render(request, "worklist", asked=asked, models=models, **vars(api.list_results(context, user, query)))
 
 
 @router.get("/queue")
@@ -58,8 +58,8 @@ def queue(request: Request, context: OwnContext, user: Viewer) -> Response:
 @router.get("/slides/{slide_id}")
 def slide(request: Request, context: OwnContext, user: Viewer, slide_id: api.RowId) -> Response:
     record = api.get_result(context, user, slide_id)
-    values = {name: quote(record[name], safe="") for name in VIEWER_FIELDS} | {
-        "series_uid": quote(record["source"], safe="")
+    values = {name: quote(getattr(record, name), safe="") for name in VIEWER_FIELDS} | {
+        "series_uid": quote(record.source, safe="")
     }
     viewer_url = re.sub(r"\{(\w+)\}", lambda name: values.get(name[1], ""), context.settings.viewer_url or "")
     return render(request, "slide", slide=record, viewer_url=viewer_url)
@@ -72,7 +72,7 @@ def case(request: Request, context: OwnContext, user: Viewer, slide_id: api.RowI
 
 @router.get("/labels")
 def labels(request: Request, context: OwnContext, user: Viewer) -> Response:
-    return render(request, "labels", **api.get_labels(context, user))
+    return render(request, "labels", **vars(api.get_labels(context, user)))
 
 
 @router.post("/slides/{slide_id}/{action}")

@@ -134,7 +134,7 @@ def test_the_slides_of_one_accession_form_one_case(scanner, lab):
     for seed, name in enumerate(["P-1_A-1_B-1", "other/P-1_A-1_B-2", "P-1_A-2_B-3", "P-2_A-1_B-4"]):
         scanner.write(f"{name}.tiff", tiff(seed))
     (first,) = (record for record in scanner.wait() if record["container_id"] == "B-1")
-    assert sorted(column(load_case(lab.context, first["id"])["slides"], "container_id")) == ["B-1", "B-2"]
+    assert sorted(record.container_id for record in load_case(lab.context, first["id"]).slides) == ["B-1", "B-2"]
 
 
 def test_rules_match_the_folders_name_tissue_and_stain(scanner):

@@ -8,14 +8,14 @@ SAME = {"PatientID": "P", "PatientName": "Doe^Jo", "AccessionNumber": "A"}
 
 
 def members(lab, slide_id=1):
-    return sorted(record["id"] for record in load_case(lab.context, slide_id)["slides"])
+    return sorted(record.id for record in load_case(lab.context, slide_id).slides)
 
 
 def test_a_case_follows_its_worst_slide_in_any_study(service, database, tmp_path):
     lab = service(**database)
     lab.take(still(tmp_path, 1, **SAME), still(tmp_path, 2, lesion=True, **SAME))
     assert len({record["study_uid"] for record in lab.work()}) == 2
-    assert [load_case(lab.context, slide_id)["finding"] for slide_id in (1, 2)] == ["malignant"] * 2
+    assert [load_case(lab.context, slide_id).finding for slide_id in (1, 2)] == ["malignant"] * 2
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def lab(service, database, tmp_path):
 
 def shown(lab, slide_id=1):
     with lab.context.database.read() as connection:
-        return [field for field in load_details(connection, slide_id)["fields"] if field["label"]]
+        return [field for field in load_details(connection, slide_id).fields if field.label]
 
 
 def summary(lab):
@@ -36,7 +36,7 @@ def summary(lab):
 
 
 def counted(lab):
-    return {one["label"]: one["fields"] for one in summary(lab)["classes"] if one["fields"]}
+    return {one.label: one.fields for one in summary(lab).classes if one.fields}
 
 
 def change_field(lab, field_id, **columns):
@@ -45,12 +45,12 @@ def change_field(lab, field_id, **columns):
 
 
 def test_a_label_is_still_shown_and_only_on_its_own_scan(lab):
-    assert [(field["label"], field["result_id"]) for field in shown(lab)] == [("malignant", 3)]
+    assert [(field.label, field.result_id) for field in shown(lab)] == [("malignant", 3)]
     assert shown(lab, 2) == []
 
 
 def test_a_cleared_label_is_gone_and_does_not_come_back(lab):
-    set_label(lab.context.database, shown(lab)[0]["id"], None, "reviewer")
+    set_label(lab.context.database, shown(lab)[0].id, None, "reviewer")
     lab.run("reanalyze", 1)
     lab.work()
     assert shown(lab) == []
@@ -58,22 +58,22 @@ def test_a_cleared_label_is_gone_and_does_not_come_back(lab):
 
 
 def test_a_changed_label_is_counted_and_exported_once(lab, tmp_path):
-    set_label(lab.context.database, shown(lab)[0]["id"], "normal", "reviewer")
+    set_label(lab.context.database, shown(lab)[0].id, "normal", "reviewer")
     lab.run("labels", "export", tmp_path / "labels")
     rows = csv.DictReader((tmp_path / "labels/manifest.csv").read_text().splitlines())
     assert [row["label"] for row in rows] == ["normal"]
     assert counted(lab) == {"normal": 1}
-    assert [model["fields"] for model in summary(lab)["models"]] == [1]
+    assert [model.fields for model in summary(lab).models] == [1]
 
 
 def test_a_label_that_the_first_release_cleared_in_one_row_is_gone(lab):
-    change_field(lab, shown(lab)[0]["id"], labeled_at=now())
+    change_field(lab, shown(lab)[0].id, labeled_at=now())
     assert counted(lab) == {}
 
 
 def test_a_labeled_place_that_was_not_offered_again_is_shown_until_it_is_cleared(lab):
     change_field(lab, 1, x_px=7)
-    assert [(field["id"], field["result_id"]) for field in shown(lab)] == [(1, 1)]
+    assert [(field.id, field.result_id) for field in shown(lab)] == [(1, 1)]
     set_label(lab.context.database, 1, None, "reviewer")
     assert shown(lab) == []
 

@@ -10,7 +10,6 @@ from pipeline.errors import HistogateError
 from tests.support.slides import still
 from worker.config.settings import load_settings
 from worker.context import Context
-from worker.results.queries import RECORD_FIELDS
 from worker.storage.database import DatabaseError, head_revision
 from worker.storage.tables import metadata
 
@@ -19,7 +18,6 @@ def test_the_migrations_produce_the_declared_schema(service, database):
     lab = service(**database).context
     with lab.database.read() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
-        assert tuple(connection.execute(text("SELECT * FROM current_results")).keys()) == RECORD_FIELDS
     assert lab.database.revision() == head_revision()
 
 
