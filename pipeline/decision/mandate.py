@@ -31,6 +31,8 @@ def mandate_for_still(card: Card, classifier: Svm | None, tissue: str | None) ->
         return Mandate(Thresholds(), refusal, shows_scores=False)
     if flaw := model_refusal(card, classifier):
         return Mandate(Thresholds(), flaw)
+    if card.limits.benign_below == 0:
+        return Mandate(Thresholds(), Reason.NOT_FOR_STILLS.sentence())
     return Mandate(Thresholds(benign_below=card.limits.benign_below, malignant_above=card.limits.malignant_from))
 
 

@@ -31,6 +31,7 @@ class Reason(Enum):
         "Set precision to auto, or run `histogate validate` in this precision."
     )
     OTHER_FEATURES = "The model was validated with another encoder or preprocessing. Run `histogate validate` again."
+    NOT_FOR_STILLS = "The model's thresholds were set on whole slides, so it gives no verdict on a still image."
     NO_SCORE = "The model gave no score."
 
     # The tissue and the stain

@@ -51,12 +51,6 @@ def save_bundle(folder: Path, card: Card, heads: Heads, encoder_file: Path | Non
     (folder / CARD_FILE).write_text(card.model_dump_json(indent=2) + "\n", "utf-8")
 
 
-def save_with_card(folder: Path, bundle: Bundle, card: Card) -> Bundle:
-    """The same classifier under another card."""
-    save_bundle(folder, card, bundle.heads, bundle.encoder_file if bundle.encoder_file.exists() else None)
-    return load_bundle(folder)
-
-
 def save_heads(path: Path, heads: Heads) -> None:
     parts = asdict(heads)
     np.savez(path, **{f"{part}.{name}": array for part in parts for name, array in (parts[part] or {}).items()})

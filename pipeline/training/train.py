@@ -8,25 +8,22 @@ from pipeline.analysis import assess_fields, thread_pool
 from pipeline.decision.mandate import mandate_for_still
 from pipeline.decision.verdict import judge
 from pipeline.encoders.runtime import Runtime
-from pipeline.errors import TrainingError
 from pipeline.features.encoder_choice import open_encoder
 from pipeline.features.fields import Extractor
 from pipeline.findings import Flaws
 from pipeline.model.bundle import save_bundle
-from pipeline.model.card import Card, Description, Label, Recipe
+from pipeline.model.card import Card, Description, Recipe
 from pipeline.model.encoder_files import encoder_sha256
 from pipeline.model.heads import Heads, Svm
+from pipeline.training.data.classes import check_classes
 from pipeline.training.data.examples import Example, Opener, fit_scale, inspect_rows, measure_rows
-from pipeline.training.data.manifest import Row, raise_problems
+from pipeline.training.data.manifest import Row
 from pipeline.training.data.patients import digest_patients
 from pipeline.training.fitting.fit import RULE, fit_model
 from pipeline.training.fitting.relevance import relevance_filter
 from pipeline.training.fitting.svm import patient_folds
 from pipeline.training.measuring.metrics import Trial, measure
 from pipeline.training.progress import Track, silently
-
-# With fewer, a fold inside a fold would lack the class.
-MIN_PATIENTS = 4
 
 
 @dataclass(frozen=True)
@@ -91,29 +88,3 @@ def try_example(example: Example, card: Card, heads: Heads) -> Trial:
     measured, scores = assess_fields(example.views[0], Flaws(), card, heads)
     found = judge(measured, mandate_for_still(card, heads.classifier, None), card.rule)
     return Trial(example.row, measured, found, [vote for score in scores for vote in score.patch_votes])
-
-
-def check_classes(rows: Sequence[Row], note: str = "") -> None:
-    labels = {row.label for row in rows}
-    if labels != {Label.NORMAL} and (Label.MALIGNANT not in labels or len(labels) < 2):
-        raise TrainingError(
-            f"The images are all {' or '.join(sorted(labels)) or 'unusable'}. A model needs malignant images and "
-            f"normal or benign ones; normal images alone give an anomaly-only model.{note}"
-        )
-    for is_malignant in {label == Label.MALIGNANT for label in labels}:
-        own = [row for row in rows if (row.label == Label.MALIGNANT) == is_malignant]
-        if (count := len({row.patient for row in own})) < MIN_PATIENTS:
-            side = "malignant" if is_malignant else "normal or benign"
-            raise TrainingError(
-                f"Too few patients: the {side} images (from {own[0].where} on) come from {count}. At least "
-                f"{MIN_PATIENTS} are needed to test on patients that the model has not seen.{note}"
-            )
-    first_of_subtype: dict[str, Row] = {}
-    clashes = ((row, first_of_subtype.setdefault(row.subtype, row)) for row in rows if row.subtype)
-    raise_problems(
-        [
-            f"{row.where}: the subtype {row.subtype!r} is {row.label} here, and {first.label} in {first.where}."
-            for row, first in clashes
-            if (row.label == Label.MALIGNANT) != (first.label == Label.MALIGNANT)
-        ]
-    )

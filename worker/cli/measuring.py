@@ -120,7 +120,7 @@ def _print_outcome(outcome: "Outcome") -> None:
     )
     out.print(table(["figure", "value", "95% interval"], figures, "Each patient left out"))
     out.print(outcome.validation.record.summary)
-    if wrong := [slide for _, slide in outcome.slides() if slide.has_wrong_verdict]:
+    if wrong := outcome.mistakes():
         mistakes = ([slide.row.where, slide.row.path, slide.row.label, slide.found.verdict] for slide in wrong)
         out.print(table(["manifest", "slide", "label", "verdict"], mistakes, "Mistakes"))
 

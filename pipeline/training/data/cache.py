@@ -11,6 +11,9 @@ import numpy as np
 
 from pipeline.digests import file_sha256
 from pipeline.encoders.backbones import GRAPH_VERSION, cache_folder, write_whole
+from pipeline.errors import UnreadableError
+from pipeline.features.examination import Measurements
+from pipeline.features.stored import pack_measurements, unpack_measurements
 from pipeline.model.card import PREPROCESSING_VERSION
 from pipeline.slides.files import content_files
 
@@ -34,3 +37,15 @@ def cached(key: Iterable[object], compute: Callable[[], dict[str, Any]]) -> dict
     path.parent.mkdir(exist_ok=True)
     write_whole(path, buffer.getvalue())
     return arrays
+
+
+def cached_measurements(image: Iterable[object], key: str, measure: Callable[[], Measurements]) -> Measurements:
+    """`key` is a `feature_key`. Fresh measurements are rounded as stored ones are, so that both give one model."""
+    path = cache_folder() / "features" / f"{hashlib.sha256(repr([key, *image]).encode()).hexdigest()}.npz"
+    try:
+        return unpack_measurements(path.read_bytes(), key)
+    except (OSError, UnreadableError):
+        packed = pack_measurements(measure(), key)
+    path.parent.mkdir(exist_ok=True)
+    write_whole(path, packed)
+    return unpack_measurements(packed, key)

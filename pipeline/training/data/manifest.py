@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 
 from pipeline.errors import TrainingError
@@ -24,6 +25,16 @@ class Row:
     patient: str
     subtype: str | None = None
     mpp: float | None = None
+    # Of a patient's slides that are labeled malignant, at least one in each case shows it.
+    case: str | None = None
+    scanner: str | None = None
+    day: date | None = None
+    outlines: Path | None = None
+
+
+def patient_key(written: str) -> str:
+    """Two spellings of one patient would put them on both sides of a split."""
+    return written.strip().casefold().lstrip("0") or "0"
 
 
 def read_manifest(manifest: Path) -> list[Row]:
@@ -77,8 +88,7 @@ def _parse_row(where: str, cells: dict[str, str], folder: Path) -> Row:
         where,
         path,
         Label(cells["label"].casefold()),
-        # Two spellings of one patient would put them on both sides of a split.
-        cells["patient"].casefold().lstrip("0") or "0",
+        patient_key(cells["patient"]),
         cells.get("subtype", "").casefold() or None,
         _parse_mpp(cells["mpp"]) if cells.get("mpp") else None,
     )

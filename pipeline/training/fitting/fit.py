@@ -74,13 +74,13 @@ def fit_model(
     if is_malignant.any():
         classifier, log_odds = _fit_classifier(samples, recipe)
         is_weak = roc_auc_score(is_malignant, log_odds) < WEAK_BELOW_AUC
-        confidence = CONFIDENCE_RANGE[1] if is_weak else _confidence_needed(log_odds, is_malignant)
+        confidence = CONFIDENCE_RANGE[1] if is_weak else confidence_needed(log_odds, is_malignant)
         texture, _ = fit_novelty(samples.fields, samples.patients, Field.pooled, ellipsoid(1, TAIL_POWER))
-        subtypes, subtype_svm = _fit_subtypes(samples, recipe)
+        subtypes, subtype_svm = fit_subtypes(samples, recipe)
         heads = replace(heads, classifier=classifier, unlike_training=texture, subtypes=subtype_svm)
 
     has_normal = len({row.patient for row in samples.rows if row.label == Label.NORMAL}) > 1
-    heads, anomaly_spread = _fit_anomaly(
+    heads, anomaly_spread = fit_anomaly(
         heads, samples.where(samples.labeled(Label.NORMAL) if has_normal else ~is_malignant), recipe
     )
     limits = FieldThresholds(
@@ -139,7 +139,7 @@ def _auc_by_luck(one_side: int, other_side: int) -> float:
     return min(0.5 + 2.3 * standard_error, 0.95)
 
 
-def _confidence_needed(log_odds: Floats, is_malignant: Mask) -> float:
+def confidence_needed(log_odds: Floats, is_malignant: Mask) -> float:
     """The lowest confidence, either way, from which on verdicts reach the target precision."""
     scores, is_right = expit(np.abs(log_odds)), (log_odds > 0) == is_malignant
     # One standard error, or a single mistake more would move the threshold far.
@@ -151,7 +151,7 @@ def _confidence_needed(log_odds: Floats, is_malignant: Mask) -> float:
     return CONFIDENCE_RANGE[1]
 
 
-def _fit_subtypes(samples: Samples, recipe: Recipe) -> tuple[dict[str, Label], Svm | None]:
+def fit_subtypes(samples: Samples, recipe: Recipe) -> tuple[dict[str, Label], Svm | None]:
     named = samples.where(np.array([row.subtype is not None for row in samples.rows]))
     subtypes = dict(sorted({str(row.subtype): row.label for row in named.rows}.items()))
     if len(subtypes) < 2 or len(set(named.patients)) < 2:
@@ -164,7 +164,7 @@ def _fit_subtypes(samples: Samples, recipe: Recipe) -> tuple[dict[str, Label], S
     return subtypes, problem.fit(problem.search(patient_folds(named.patients, classes.tolist())))
 
 
-def _fit_anomaly(heads: Heads, normal: Samples, recipe: Recipe) -> tuple[Heads, float]:
+def fit_anomaly(heads: Heads, normal: Samples, recipe: Recipe) -> tuple[Heads, float]:
     shape = subspace(recipe.hlac.contribution, TAIL_POWER if recipe.feature_anomaly else 1)
     by_hlac, hlac_scores = fit_novelty(normal.fields, normal.patients, lambda field: field.hlac, shape)
     if not recipe.feature_anomaly:

@@ -14,9 +14,8 @@ from pipeline.findings import Judgment
 from pipeline.training.data.examples import Opener
 from pipeline.training.data.manifest import Row
 from pipeline.training.measuring.metrics import Trial, intervals, measure
+from pipeline.training.measuring.score_maps import THUMBNAIL_PX
 from pipeline.training.progress import Track
-
-THUMBNAIL_PX = 520
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import rankdata
 
+from pipeline.arrays import Floats
 from pipeline.findings import Assessment, Judgment, Verdict
 from pipeline.model.card import Label
 from pipeline.training.data.manifest import Row
@@ -23,6 +24,7 @@ class Trial(NamedTuple):
     found: Judgment
     patch_votes: Sequence[bool] = ()
     is_whole_slide: bool = False
+    score_map: Floats | None = None
 
     @property
     def is_malignant(self) -> bool:

@@ -1,55 +1,41 @@
-"""Sets slide thresholds from analyzed slides with known diagnoses, and measures how each patient would have fared."""
+"""Sets slide thresholds from scored slides with known diagnoses, and measures how each patient would have fared."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+
+import numpy as np
 
 from pipeline.decision.mandate import validated_mandate
 from pipeline.decision.verdict import judge
 from pipeline.errors import TrainingError
-from pipeline.findings import Judgment, TrackRecord, Verdict
+from pipeline.findings import Verdict
 from pipeline.model.card import Card, FeatureSource, Label, Validation
 from pipeline.training.data.manifest import Row
-from pipeline.training.measuring.intervals import exact_interval
+from pipeline.training.measuring.confounding import find_confounders
 from pipeline.training.measuring.metrics import Trial, auc, grouped
-from pipeline.training.measuring.thresholds import (
-    Ranks,
-    Rates,
-    earned_ranks,
-    expected_rate,
-    rate_upper_bound,
-    thresholds_at,
-)
+from pipeline.training.measuring.thresholds import Ranks, Rates, earned_ranks, thresholds_at, weakness
+from pipeline.training.measuring.track_record import Figure, Patient, record_figures, track_record
 
 DEFAULT_PREVALENCE = 0.1
-
-
-class Figure(NamedTuple):
-    value: float
-    # The 95% interval.
-    low: float
-    high: float
+IN_TRAINING, IN_VALIDATION = "Among the training slides,", "Among the validation slides,"
+CONFOUNDED = (
+    "{among} the {name} alone predicts the label for {accuracy:.0%} of the patients, "
+    "so the scores may reflect the {name} and not the tumor."
+)
+ONLY_CONFOUNDED = (
+    "No verdict is given: nothing shows that the model tells cancer from harmless slides of the same {name}. "
+    "Add patients, so that each {name} has both."
+)
 
 
 @dataclass(frozen=True)
-class Patient:
-    slides: Sequence[Trial]
+class Terms:
+    """What a validation holds for, and what it promises."""
 
-    @property
-    def has_cancer(self) -> bool:
-        return any(slide.is_malignant for slide in self.slides)
-
-    @property
-    def score(self) -> float:
-        return max(slide.measured.malignancy or 0 for slide in self.slides)
-
-    @property
-    def verdict(self) -> Verdict:
-        verdicts = {slide.found.verdict for slide in self.slides}
-        if Verdict.MALIGNANT in verdicts:
-            return Verdict.MALIGNANT
-        return Verdict.BENIGN if verdicts == {Verdict.BENIGN} else Verdict.INDETERMINATE
+    tissue: str
+    features: FeatureSource
+    rates: Rates
+    prevalence: float = DEFAULT_PREVALENCE
 
 
 @dataclass(frozen=True)
@@ -60,58 +46,72 @@ class Outcome:
     patients: list[Patient]
     figures: dict[str, Figure]
     left_out: dict[Row, str]
+    warnings: tuple[str, ...] = ()
+    is_out_of_fold: bool = False
 
     def slides(self) -> list[tuple[int, Trial]]:
         """Each with its patient's number."""
         return [(number, slide) for number, patient in enumerate(self.patients, 1) for slide in patient.slides]
 
+    def mistakes(self) -> list[Trial]:
+        """A case's diagnosis need not show on all its slides, so one that is called malignant excuses the others."""
+        cases = [case for patient in self.patients for case in grouped(patient.slides, lambda one: one.row.case or "")]
+        return [
+            slide
+            for case in cases
+            for slide in case
+            if slide.has_wrong_verdict and not (slide.is_malignant and Patient(case).verdict == Verdict.MALIGNANT)
+        ]
+
 
 @dataclass(frozen=True)
 class ThresholdTest:
     card: Card
-    features: FeatureSource
-    tissue: str
-    rates: Rates
-    prevalence: float = DEFAULT_PREVALENCE
+    terms: Terms
+    # The model learned from these patients, and the scores are those of the folds that left them out.
+    is_out_of_fold: bool = False
 
     def run(self, trials: Sequence[Trial], unread: dict[Row, str]) -> Outcome:
         """`unread` has the rows that could not be analyzed, with the reason."""
         patients, left_out = _usable_patients(trials, unread)
-        cancer, harmless = _scores(patients)
-        ranks, shortfall = earned_ranks(cancer, harmless, self.rates)
-        judged = [self._judged_by_others(patient, patients, ranks, shortfall) for patient in patients]
-        record = _track_record(judged, ranks)
-        figures = _figures(record, self.prevalence)
+        scores, has_cancer = np.array([one.score for one in patients]), np.array([one.has_cancer for one in patients])
+        cancer, harmless = sorted(scores[has_cancer].tolist()), sorted(scores[~has_cancer].tolist())
+        confounders = list(find_confounders([[slide.row for slide in one.slides] for one in patients], has_cancer))
+        ranks, shortfall = earned_ranks(cancer, harmless, self.terms.rates)
+        learned = (one.name for one in confounders if one.is_all_that_scores_show(scores, has_cancer))
+        doubt = weakness(cancer, harmless) or next((ONLY_CONFOUNDED.format(name=name) for name in learned), None)
+        if self.is_out_of_fold and doubt:
+            ranks = Ranks(0, 0)
+            shortfall = " ".join(filter(None, [doubt, self.terms.rates.shortfall(len(cancer), len(harmless))]))
+
+        def judged_by_others(patient: Patient) -> Patient:
+            """The ranks stay those of the whole set. With one patient less, a verdict could vanish with its errors."""
+            others = {True: cancer.copy(), False: harmless.copy()}
+            others[patient.has_cancer].remove(patient.score)
+            mandate = validated_mandate(self.card, thresholds_at(ranks, others[True], others[False]), shortfall, None)
+            return Patient([one._replace(found=judge(one.measured, mandate, self.card.rule)) for one in patient.slides])
+
+        judged = list(map(judged_by_others, patients))
+        record = track_record(judged, ranks)
+        figures = record_figures(record, self.terms.prevalence)
         plain = {name: figure.value for name, figure in figures.items()} | {"auc": auc(cancer, harmless)}
         validation = Validation(
-            tissue=self.tissue,
-            features=self.features,
+            tissue=self.terms.tissue,
+            features=self.terms.features,
             thresholds=thresholds_at(ranks, cancer, harmless),
             shortfall=shortfall,
             record=record,
-            prevalence=self.prevalence,
+            prevalence=self.terms.prevalence,
             figures={name: round(figure, 4) for name, figure in plain.items() if figure is not None},
         )
-        return Outcome(validation, self.rates, judged, figures, left_out)
-
-    def _judged_by_others(
-        self, patient: Patient, everyone: Sequence[Patient], ranks: Ranks, shortfall: str | None
-    ) -> Patient:
-        """The ranks stay those of the whole set. With one patient less, a verdict could vanish with its errors."""
-        thresholds = thresholds_at(ranks, *_scores([other for other in everyone if other is not patient]))
-        mandate = validated_mandate(self.card, thresholds, shortfall, None)
-
-        def found(slide: Trial) -> Judgment:
-            return judge(slide.measured, mandate, self.card.rule)
-
-        return Patient([slide._replace(found=found(slide)) for slide in patient.slides])
+        among = IN_TRAINING if self.is_out_of_fold else IN_VALIDATION
+        warnings = tuple(CONFOUNDED.format(among=among, name=one.name, accuracy=one.accuracy) for one in confounders)
+        return Outcome(validation, self.terms.rates, judged, figures, left_out, warnings, self.is_out_of_fold)
 
 
 def _usable_patients(trials: Sequence[Trial], unread: dict[Row, str]) -> tuple[list[Patient], dict[Row, str]]:
     left_out = dict(unread)
     for trial in trials:
-        if not trial.is_whole_slide:
-            left_out[trial.row] = "It is a still image of 2 mm² or less, and validation takes whole slides."
         if trial.measured.malignancy is None:
             left_out[trial.row] = trial.measured.obstacle or trial.measured.damage or "It has no score."
     lost_cancers = {row.patient for row in left_out if row.label == Label.MALIGNANT}
@@ -125,58 +125,3 @@ def _usable_patients(trials: Sequence[Trial], unread: dict[Row, str]) -> tuple[l
         row, reason = next(iter(left_out.items()))
         raise TrainingError(f"None of the slides can be used for validation. {row.where}: {reason}")
     return patients, left_out
-
-
-def _scores(patients: Sequence[Patient]) -> tuple[list[float], list[float]]:
-    """Of those with cancer, and of those without."""
-    return [one.score for one in patients if one.has_cancer], [one.score for one in patients if not one.has_cancer]
-
-
-def _track_record(patients: Sequence[Patient], ranks: Ranks) -> TrackRecord:
-    counts = Counter((patient.has_cancer, patient.verdict) for patient in patients)
-    cancer_count = sum(patient.has_cancer for patient in patients)
-    harmless_count = len(patients) - cancer_count
-    return TrackRecord(
-        cancer_patients=cancer_count,
-        harmless_patients=harmless_count,
-        cancers_called_malignant=counts[True, Verdict.MALIGNANT],
-        cancers_called_benign=counts[True, Verdict.BENIGN],
-        harmless_called_benign=counts[False, Verdict.BENIGN],
-        harmless_called_malignant=counts[False, Verdict.MALIGNANT],
-        expected_miss_rate=expected_rate(ranks.cancer, cancer_count),
-        miss_rate_upper_bound=rate_upper_bound(ranks.cancer, cancer_count),
-        expected_false_alarm_rate=expected_rate(ranks.harmless, harmless_count),
-        false_alarm_rate_upper_bound=rate_upper_bound(ranks.harmless, harmless_count),
-    )
-
-
-def _figures(record: TrackRecord, prevalence: float) -> dict[str, Figure]:
-    """Only those that these patients can show."""
-    counts = {
-        "sensitivity": (record.cancers_called_malignant, record.cancer_patients),
-        "miss_rate": (record.cancers_called_benign, record.cancer_patients),
-        "specificity": (record.harmless_called_benign, record.harmless_patients),
-        "false_alarm_rate": (record.harmless_called_malignant, record.harmless_patients),
-    }
-    counts["share_answered"] = (
-        sum(hits for hits, _ in counts.values()),
-        record.cancer_patients + record.harmless_patients,
-    )
-    figures = {
-        name: Figure(hits / total, *exact_interval(hits / total, total))
-        for name, (hits, total) in counts.items()
-        if total
-    }
-    for name, right, wrong, share in (
-        ("positive_predictive_value", "sensitivity", "false_alarm_rate", prevalence),
-        ("negative_predictive_value", "specificity", "miss_rate", 1 - prevalence),
-    ):
-        if right in figures and wrong in figures and figures[right].value + figures[wrong].value:
-            figures[name] = _predictive_value(figures[right], figures[wrong], share)
-    return figures
-
-
-def _predictive_value(right: Figure, wrong: Figure, share: float) -> Figure:
-    """Bayes' rule, where `share` of all patients deserve the verdict. Each end pairs the ends of both intervals."""
-    pairs = ((right.value, wrong.value), (right.low, wrong.high), (right.high, wrong.low))
-    return Figure(*(hit * share / (hit * share + error * (1 - share)) for hit, error in pairs))

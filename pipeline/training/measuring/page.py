@@ -12,6 +12,7 @@ from sklearn.metrics import roc_curve
 from pipeline.findings import DISCLAIMER, Verdict
 from pipeline.model.bundle import Bundle
 from pipeline.model.card import Label
+from pipeline.training.data.manifest import Row
 from pipeline.training.measuring.evaluation import Evaluation
 from pipeline.training.measuring.metrics import Trial
 from pipeline.training.measuring.outcome import Outcome
@@ -46,10 +47,10 @@ def evaluation_page(evaluation: Evaluation, bundle: Bundle) -> str:
     )
 
 
-def validation_page(outcome: Outcome, evaluation: Evaluation, bundle: Bundle, caveat: str | None) -> str:
+def validation_page(outcome: Outcome, pictures: dict[Row, bytes], bundle: Bundle, caveat: str | None) -> str:
     """It lies in the bundle, so it names slides by their manifest row, and never by patient or file."""
     today = datetime.now().astimezone().date()
-    return _render("validation.html", outcome=outcome, evaluation=evaluation, bundle=bundle, caveat=caveat, today=today)
+    return _render("validation.html", outcome=outcome, pictures=pictures, bundle=bundle, caveat=caveat, today=today)
 
 
 def _render(name: str, **shown: object) -> str:

@@ -12,10 +12,12 @@ from typing import NamedTuple
 from scipy.stats import beta, mannwhitneyu
 
 from pipeline.model.card import Thresholds
+from pipeline.training.measuring.metrics import auc
 
 # As when a two-sided 95% interval of the AUC lies wholly above one half.
 MAX_CHANCE = 0.025
 ROUNDING = 1e-9
+MIN_TRAINED_AUC, MIN_PROVEN_AUC = 0.8, 0.7
 NO_BETTER_THAN_CHANCE = (
     "In validation, the model did not tell cancer from harmless slides better than chance could. "
     "Train a better model, or add patients."
@@ -61,6 +63,22 @@ def earned_ranks(cancer: Sequence[float], harmless: Sequence[float], rates: Rate
     if mannwhitneyu(cancer, harmless, alternative="greater").pvalue <= MAX_CHANCE:
         return ranks, shortfall
     return Ranks(0, 0), " ".join(filter(None, [NO_BETTER_THAN_CHANCE, shortfall]))
+
+
+def weakness(cancer: Sequence[float], harmless: Sequence[float]) -> str | None:
+    """Why out-of-fold scores earn no verdict. A weak model changes most from fold to fold."""
+    if (area := auc(cancer, harmless)) is None:
+        return None
+    # Hanley and McNeil, 1982.
+    spreads = (len(cancer) - 1) * (area / (2 - area) - area**2), (len(harmless) - 1) * area**2 * (2 / (1 + area) - 1)
+    lowest = area - 1.96 * math.sqrt((area * (1 - area) + sum(spreads)) / (len(cancer) * len(harmless)))
+    if area >= MIN_TRAINED_AUC and lowest >= MIN_PROVEN_AUC:
+        return None
+    return (
+        f"The model is too weak to give verdicts: on patients that it had not seen, its AUC is {area:.2f}, and may be "
+        f"as low as {max(lowest, 0):.2f}. It needs {MIN_TRAINED_AUC}, and surely {MIN_PROVEN_AUC}. "
+        "Train on more patients of one organ, or with a stronger encoder."
+    )
 
 
 def thresholds_at(ranks: Ranks, cancer: Sequence[float], harmless: Sequence[float]) -> Thresholds:

@@ -7,11 +7,11 @@ import pytest
 from scipy.stats import norm
 
 from pipeline.decision.assessment import assess
-from pipeline.findings import Judgment, Verdict
+from pipeline.findings import Flaws, Judgment, Verdict
 from pipeline.model.card import Label, Thresholds
 from pipeline.training.data.manifest import Row
 from pipeline.training.measuring.metrics import Trial, intervals
-from pipeline.training.measuring.outcome import ThresholdTest
+from pipeline.training.measuring.outcome import Terms, ThresholdTest
 from pipeline.training.measuring.thresholds import Ranks, Rates, earned_ranks, rate_upper_bound, thresholds_at
 from tests.support.scores import FEATURES, UNVALIDATED, fields
 
@@ -20,7 +20,9 @@ LABS = 4000
 
 def trial(patient, label, log_odds):
     row = Row(f"{patient} at {log_odds}", Path(), Label(label), str(patient))
-    return Trial(row, assess(fields(5, log_odds=float(log_odds)), UNVALIDATED), Judgment(), is_whole_slide=True)
+    return Trial(
+        row, assess(fields(5, log_odds=float(log_odds)), UNVALIDATED, Flaws()), Judgment(), is_whole_slide=True
+    )
 
 
 def cohort(cancer, harmless):
@@ -30,7 +32,7 @@ def cohort(cancer, harmless):
 
 
 def outcome(trials, rates=None, unread=None):
-    return ThresholdTest(UNVALIDATED, FEATURES, "breast", rates or Rates()).run(trials, unread or {})
+    return ThresholdTest(UNVALIDATED, Terms("breast", FEATURES, rates or Rates())).run(trials, unread or {})
 
 
 @pytest.mark.parametrize(("cancer_count", "harmless_count"), [(49, 19), (60, 30), (149, 100)])

@@ -1,0 +1,110 @@
+"""From diagnosed slides, and any labeled fields, to a validated bundle."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.analysis import thread_pool
+from pipeline.decision.scoring import field_log_odds, patch_inputs
+from pipeline.model.card import PREPROCESSING_VERSION, Card, Description, FieldThresholds, Label, Recipe
+from pipeline.model.heads import Heads, Svm
+from pipeline.training.data.classes import MIN_PATIENTS, check_diagnoses
+from pipeline.training.data.examples import Example
+from pipeline.training.data.manifest import Row
+from pipeline.training.data.patients import digest_patients
+from pipeline.training.fitting.fit import RULE, Samples, confidence_needed, fit_subtypes
+from pipeline.training.measuring.outcome import Outcome, Terms, ThresholdTest
+from pipeline.training.progress import Track, silently
+from pipeline.training.slides.classifier import Bag, fit_classifiers
+from pipeline.training.slides.diagnosed import DiagnosedSlide
+from pipeline.training.slides.references import allow_usual_anomalies, fit_references, sample_fields
+from pipeline.training.slides.saving import NO_STILL_VERDICTS, save_validated
+from pipeline.training.slides.trials import Cohort, deal_folds
+from pipeline.training.slides.windows import pool_windows
+
+# For the windows of all slides together.
+WINDOW_BYTES = 300 * 2**20
+
+
+@dataclass(frozen=True)
+class SlideTraining:
+    # The recipe and the filter that the slides were measured with.
+    recipe: Recipe
+    description: Description
+    relevance: Svm | None
+    terms: Terms
+    encoder_file: Path | None = None
+    track: Track = silently
+
+    def run(
+        self,
+        slides: Sequence[DiagnosedSlide],
+        out: Path,
+        left_out: dict[Row, str] | None = None,
+        stills: Sequence[Example] = (),
+    ) -> Outcome:
+        """Reads each slide twice. `left_out` has rows that are already known to be unusable, with the reason."""
+        cohort, card = Cohort(slides, self.track, {**(left_out or {})}), self._blank_card()
+        with thread_pool(1):
+            bags, examples = _sample(cohort, card)
+            bags, examples = [*bags, *map(Bag.of_still, stills)], [*examples, *stills]
+            rows = [example.row for example in examples]
+            check_diagnoses(rows, cohort.left_out)
+            full_weight = 0.8 * float(np.median([field.weights.sum() for field in Samples.of(examples).fields]))
+            folds = deal_folds(rows)
+            classifier, fold_classifiers = fit_classifiers(bags, folds, full_weight, self.recipe.pca, self.track)
+            limits = {"full_weight": full_weight} | _still_thresholds(stills, folds, fold_classifiers)
+            card = card.model_copy(update={"limits": card.limits.model_copy(update=limits)})
+            models = [
+                fit_references([one for one in examples if folds[one.row.patient] != fold], card, Heads(classifier=own))
+                for fold, own in self.track(enumerate(fold_classifiers), len(fold_classifiers), "Fitting familiarity")
+            ]
+            trials = list(cohort.trials({patient: models[fold] for patient, fold in folds.items()}))
+            subtypes, subtype_svm = fit_subtypes(Samples.of(stills), card.recipe) if stills else ({}, None)
+            card, heads = fit_references(examples, card, Heads(self.relevance, classifier, subtype_svm))
+        card, trials = allow_usual_anomalies(card, trials)
+        outcome = ThresholdTest(card, self.terms, is_out_of_fold=True).run(trials, cohort.left_out)
+        about = {
+            "subtypes": subtypes,
+            "images": dict(sorted(Counter(row.label for row in rows).items())),
+            "patients": dict(sorted(Counter(label for label, _ in {(row.label, row.patient) for row in rows}).items())),
+            "trained_on": digest_patients(folds, classifier.mean.tobytes()),
+        }
+        save_validated(out, card.model_copy(update=about), heads, self.encoder_file, outcome, slides)
+        return outcome
+
+    def _blank_card(self) -> Card:
+        return Card(
+            **self.description.model_dump() | {"tissue": self.terms.tissue},
+            recipe=self.recipe.model_copy(update={"aggregation": "pool"}),
+            preprocessing_version=PREPROCESSING_VERSION,
+            limits=FieldThresholds(**NO_STILL_VERDICTS, unfamiliar_from=0, full_weight=1, anomaly_spread=1),
+            rule=RULE,
+        )
+
+
+def _sample(cohort: Cohort, card: Card) -> tuple[list[Bag], list[Example]]:
+    bags, examples, count = [], [], len(cohort.slides)
+    for slide, fields in cohort.clear_fields(card):
+        tumor_shares = slide.load_tumor_shares() if slide.load_tumor_shares else None
+        bags.append(Bag(slide.row, pool_windows(fields, tumor_shares, WINDOW_BYTES // count)))
+        examples.append(Example(slide.row, [sample_fields(fields, count)]))
+    return bags, examples
+
+
+def _still_thresholds(stills: Sequence[Example], folds: dict[str, int], classifiers: Sequence[Svm]) -> dict[str, float]:
+    """Only labeled fields can earn verdicts on still images."""
+    samples = Samples.of([replace(still, views=still.views[:1]) for still in stills])
+    is_malignant = samples.labeled(Label.MALIGNANT).astype(bool)
+    if min(len(set(samples.patients[side])) for side in (is_malignant, ~is_malignant)) < MIN_PATIENTS:
+        return NO_STILL_VERDICTS
+    judges = (classifiers[folds[row.patient]] for row in samples.rows)
+    log_odds = [
+        field_log_odds(field, patch_inputs(field, judge, "pool"), judge, "pool")
+        for field, judge in zip(samples.fields, judges, strict=True)
+    ]
+    confidence = confidence_needed(np.array(log_odds), is_malignant)
+    return {"benign_below": round(1 - confidence, 2), "malignant_from": confidence}
