@@ -41,8 +41,8 @@ class _Formatter(logging.Formatter):
         return line if is_expected else "\n".join([line, "".join(traceback.format_tb(error.__traceback__)).rstrip()])
 
 
-def configure_logging(part: str) -> None:
-    handler = logging.StreamHandler()
+def configure_logging(part: str, file: str | None = None) -> None:
+    handler = logging.FileHandler(file) if file else logging.StreamHandler()
     handler.setFormatter(_Formatter(part, validate=False))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     for name in ("worker", "dicom_io", "pipeline"):

@@ -7,6 +7,7 @@ from queue import Empty
 from typing import Any
 
 from celery import Celery
+from celery.app.control import Control
 from kombu.exceptions import ChannelError
 from kombu.transport import filesystem
 from sqlalchemy import ColumnElement, Table, select, true
@@ -20,7 +21,7 @@ from worker.storage.spool import private_folder
 from worker.storage.tables import deliveries, jobs, now
 
 ANALYSIS_QUEUE = "analysis"
-TASK = "histogate.run"
+ANALYZE, DELIVER = "histogate.analyze", "histogate.deliver"
 BATCH_SIZE = 200
 # A row that was published this long ago, while its queue is empty, has lost its message.
 LOST_AFTER = timedelta(seconds=5)
@@ -37,6 +38,11 @@ class _FolderChannel(filesystem.Channel):
 
 class FolderTransport(filesystem.Transport):
     Channel = _FolderChannel
+
+
+class _NoControl(Control):  # type: ignore[misc]
+    def broadcast(self, *_: object, **__: object) -> None:
+        raise SystemExit("Error: Celery's remote control needs Redis. Set broker_url, or use `histogate status`.")
 
 
 def delivery_queue(destination: str) -> str:
@@ -56,17 +62,24 @@ def celery_app(settings: Settings) -> Celery:
             "polling_interval": 0.03,
         }
     # kombu warns about a missing host name, even where none is used.
-    app = Celery("histogate", broker=settings.broker_url or "localhost", set_as_current=False)
+    broker, is_redis = settings.broker_url or "localhost", bool(settings.broker_url)
+    app = Celery("histogate", broker=broker, set_as_current=False, control=None if is_redis else _NoControl)
+    queues = [ANALYSIS_QUEUE, *map(delivery_queue, settings.destination_names)]
     app.conf.update(
         broker_transport=None if settings.broker_url else f"{__name__}:FolderTransport",
         broker_transport_options=options,
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
+        task_queues={name: {"exchange": name, "routing_key": name} for name in queues},
+        task_default_queue=ANALYSIS_QUEUE,
         task_ignore_result=True,
         # The row's lease brings back the work of a dead worker, so messages are acknowledged on receipt.
         task_acks_late=False,
         worker_prefetch_multiplier=1,
-        worker_enable_remote_control=False,
+        # A busy worker leaves the next task to an idle one.
+        worker_disable_prefetch=is_redis,
+        worker_enable_remote_control=is_redis,
+        worker_send_task_events=is_redis,
         worker_hijack_root_logger=False,
         worker_redirect_stdouts=False,
     )
@@ -84,17 +97,17 @@ class Publisher:
         with self.context.database.read() as connection:
             if is_paused(connection):
                 return
-        self._publish(ANALYSIS_QUEUE, jobs, true(), lost_too=lost_too)
+        self._publish(ANALYZE, ANALYSIS_QUEUE, jobs, true(), lost_too=lost_too)
 
     def publish_deliveries(self, *, lost_too: bool = False) -> None:
         for name in self.context.settings.destination_names:
             ready = (deliveries.c.destination == name) & has_its_turn()
-            self._publish(delivery_queue(name), deliveries, ready, lost_too=lost_too)
+            self._publish(DELIVER, delivery_queue(name), deliveries, ready, lost_too=lost_too)
 
     def check(self) -> None:
         self._connection.ensure_connection(max_retries=0)
 
-    def _publish(self, queue: str, table: Table, of_queue: ColumnElement[bool], *, lost_too: bool) -> None:
+    def _publish(self, task: str, queue: str, table: Table, of_queue: ColumnElement[bool], *, lost_too: bool) -> None:
         unpublished: ColumnElement[bool] = table.c.published_at.is_(None)
         with self._lock:
             try:
@@ -109,7 +122,7 @@ class Publisher:
                 with self.context.database.write() as connection:
                     note_published(connection, table, ids)
                 for row_id in ids:
-                    self.app.send_task(TASK, [row_id], queue=queue, connection=self._connection, retry=False)
+                    self.app.send_task(task, [row_id], queue=queue, connection=self._connection, retry=False)
             except Exception:
                 self._connection.collect()
                 self._connection = self.app.connection_for_write()

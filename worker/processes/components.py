@@ -4,36 +4,27 @@ import json
 import logging
 import os
 import signal
-import socket
 import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from sqlalchemy import delete, insert
-
 from dicom_io.network.peers import AllowedSender, is_loopback
 from pipeline.errors import HistogateError
-from worker.analysis.errors import DeviceError
 from worker.config.settings import SettingError, Settings
 from worker.context import Context
 from worker.logs import configure_logging
 from worker.periodic import Periodic
-from worker.storage.presence import DELIVERY, FOLDER
-from worker.storage.tables import now, workers
+from worker.processes.exits import EXIT_CRASHED, EXIT_MISCONFIGURED
+from worker.processes.heartbeat import heartbeat
+from worker.storage.presence import ANALYSIS, FOLDER
 
 log = logging.getLogger("worker.processes.components")
 
-LISTENER, ANALYSIS, CONSOLE = "listener", "analysis", "console"
-HEARTBEAT_S, PUBLISH_PAUSE_S, WATCH_TICK_S = 5, 0.1, 0.1
-EXIT_MISCONFIGURED, EXIT_CRASHED = 78, 71
-
-
-def process_name(pid: int) -> str:
-    return f"{socket.gethostname()}:{pid}"
+LISTENER, CONSOLE = "listener", "console"
+PUBLISH_PAUSE_S, WATCH_TICK_S = 0.1, 0.1
 
 
 def check_exposure(settings: Settings, components: list[str]) -> None:
@@ -52,16 +43,6 @@ def check_exposure(settings: Settings, components: list[str]) -> None:
         and (settings.behind_tls_proxy or settings.http_host in ("0.0.0.0", "::"))
     ):
         raise SettingError("Set public_url to the address that people open, such as https://histogate.example.org.")
-
-
-def heartbeat(context: Context, task: str, device: str | None = None) -> Periodic:
-    def beat() -> None:
-        name = process_name(os.getpid())
-        with context.database.write() as connection:
-            connection.execute(delete(workers).where(workers.c.name == name))
-            connection.execute(insert(workers), {"name": name, "task": task, "device": device, "heartbeat_at": now()})
-
-    return Periodic(HEARTBEAT_S, beat, "Cannot reach the database.", at_once=True)
 
 
 def listen(context: Context, ready: Callable[[], None]) -> None:
@@ -114,41 +95,19 @@ def watch(context: Context, component: str, ready: Callable[[], None]) -> None:
 
 def consume(context: Context, component: str, ready: Callable[[], None]) -> None:
     """One task at a time, in this process. If a slide kills it, the supervisor starts another."""
-    from worker.processes.broker import ANALYSIS_QUEUE, TASK, Publisher, celery_app, delivery_queue
+    from worker.processes.broker import celery_app
+    from worker.processes.consumer import node_name, queues_by_component, restrict_remote_control, worker_options
+    from worker.processes.tasks import Tasks
 
-    name, device = process_name(os.getpid()), None
-    run: Callable[[int], object]
-    if component == ANALYSIS:
-        from worker.analysis.task import AnalysisTask
-
-        publisher = Publisher(context)
-
-        def publish_deliveries() -> None:
-            # If the broker is away, the sweep publishes them later.
-            with suppress(Exception):
-                publisher.publish_deliveries()
-
-        analysis_task = AnalysisTask(context, name, publish_deliveries)
-        device, queue, run = analysis_task.warm_up(), ANALYSIS_QUEUE, analysis_task.run
-    else:
-        from worker.delivery.task import DeliveryTask
-
-        queue, run = delivery_queue(component.removeprefix(DELIVERY)), DeliveryTask(context, name).run
-
-    def task(row_id: int) -> None:
-        try:
-            run(row_id)
-        except DeviceError:
-            log.exception("Stopped:")
-            os._exit(EXIT_CRASHED)
-        except Exception:
-            log.exception("Could not finish a task. The sweep will bring it back.")
-
+    restrict_remote_control()
     app = celery_app(context.settings)
-    app.task(task, name=TASK)
-    worker = app.WorkController(
-        pool_cls="solo", concurrency=1, queues=[queue], without_heartbeat=True, without_mingle=True, without_gossip=True
-    )
+    # The pool's thread looks its tasks up in the default app.
+    app.set_default()
+    tasks = Tasks(app, context.settings)
+    tasks.context = context
+    device = tasks.analysis.warm_up() if component == ANALYSIS else None
+    queue = queues_by_component(context.settings)[component]
+    worker = app.WorkController(hostname=node_name(component), queues=[queue], **worker_options(context.settings))
     with heartbeat(context, component, device):
         ready()
         worker.start()

@@ -18,13 +18,12 @@ from worker.lifecycle.jobs import EXIT_OUT_OF_MEMORY, EXIT_STALLED, hand_back, r
 from worker.periodic import Periodic
 from worker.processes import components as components
 from worker.processes import sweep
-from worker.storage.presence import DELIVERY, FOLDER
+from worker.processes.heartbeat import process_name
+from worker.storage.presence import ANALYSIS, DELIVERY, FOLDER
 from worker.storage.tables import jobs, workers
-from worker.upkeep.retention import adopt_unrecorded, purge
 
 log = logging.getLogger(__name__)
 
-PURGE_INTERVAL_S, ADOPT_INTERVAL_S = 10, 3600
 MIN_RESTART_INTERVAL_S = 2
 DEATHS = {
     EXIT_STALLED: "The analysis made no progress within stall_timeout_s.",
@@ -34,7 +33,7 @@ DEATHS = {
 
 
 def worker_components(context: Context) -> list[str]:
-    return [components.ANALYSIS, *(DELIVERY + name for name in context.settings.destination_names)]
+    return [ANALYSIS, *(DELIVERY + name for name in context.settings.destination_names)]
 
 
 def folder_components(context: Context) -> list[str]:
@@ -61,19 +60,8 @@ class Supervisor:
                 if "ready\n" not in child.stdout:
                     raise HistogateError(f"The {name} process could not start; the line above says why.")
             stack.enter_context(Periodic(0.2, self._revive, "Cannot restart a process."))
-            if components.ANALYSIS in self.names:
-                context = self.context
-                stack.enter_context(
-                    Periodic(sweep.INTERVAL_S, sweep.Sweep(context).run, "The sweep cannot run now.", at_once=True)
-                )
-                stack.enter_context(
-                    Periodic(PURGE_INTERVAL_S, lambda: purge(context), "Cannot purge the spool.", at_once=True)
-                )
-                stack.enter_context(
-                    Periodic(
-                        ADOPT_INTERVAL_S, lambda: adopt_unrecorded(context), "Cannot check the spool.", at_once=True
-                    )
-                )
+            if ANALYSIS in self.names:
+                stack.enter_context(sweep.sweeping(self.context))
             self._stack = stack.pop_all()
         return self
 
@@ -114,7 +102,7 @@ class Supervisor:
         """If the database is away, the lease does the same a little later."""
         with suppress(BrokenPipeError), child:
             pass
-        name = components.process_name(child.pid)
+        name = process_name(child.pid)
         with self.context.database.write() as connection:
             connection.execute(delete(workers).where(workers.c.name == name))
             if child.returncode == -signal.SIGTERM:

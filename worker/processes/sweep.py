@@ -4,7 +4,8 @@ Every `work` process runs it. Running it twice does no harm.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from sqlalchemy import ColumnElement, Table
 
@@ -13,10 +14,13 @@ from worker.intake.completion import queue_complete_scans
 from worker.lifecycle.deliveries import RUNNING, find_deliveries, having, retry_delivery
 from worker.lifecycle.jobs import retry_or_fail, running_jobs
 from worker.lifecycle.orphans import rescue_orphans
+from worker.periodic import Periodic
 from worker.processes.broker import Publisher
 from worker.storage.tables import deliveries, jobs, now
+from worker.upkeep.retention import adopt_unrecorded, purge
 
 INTERVAL_S, RESCUE_INTERVAL_S = 0.5, 5
+PURGE_INTERVAL_S, ADOPT_INTERVAL_S = 10, 3600
 
 
 class Sweep:
@@ -38,6 +42,17 @@ class Sweep:
             self._next_rescue_s = time.monotonic() + RESCUE_INTERVAL_S
         self.publisher.publish_jobs(lost_too=True)
         self.publisher.publish_deliveries(lost_too=True)
+
+
+@contextmanager
+def sweeping(context: Context) -> Iterator[None]:
+    """Runs the sweep, and the spool's upkeep, in the background."""
+    with (
+        Periodic(INTERVAL_S, Sweep(context).run, "The sweep cannot run now.", at_once=True),
+        Periodic(PURGE_INTERVAL_S, lambda: purge(context), "Cannot purge the spool.", at_once=True),
+        Periodic(ADOPT_INTERVAL_S, lambda: adopt_unrecorded(context), "Cannot check the spool.", at_once=True),
+    ):
+        yield
 
 
 def reclaim(context: Context, is_abandoned: Callable[[Table], ColumnElement[bool]], cause: str) -> None:

@@ -8,6 +8,8 @@ from worker.config.settings import Settings
 from worker.storage.tables import flags, now, workers
 
 PAUSED = "paused"
+# The task of a process that analyzes.
+ANALYSIS = "analysis"
 # How the task of a watcher starts; its folder's name follows.
 FOLDER = "folder "
 # Likewise for a process that delivers to one destination.

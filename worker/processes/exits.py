@@ -1,0 +1,3 @@
+"""The statuses with which a process of the service ends itself."""
+
+EXIT_MISCONFIGURED, EXIT_CRASHED = 78, 71

@@ -1,0 +1,27 @@
+"""How a process tells the others, through the database, that it is alive."""
+
+import os
+import socket
+
+from sqlalchemy import delete, insert
+
+from worker.context import Context
+from worker.periodic import Periodic
+from worker.storage.tables import now, workers
+
+HEARTBEAT_S = 5
+
+
+def process_name(pid: int) -> str:
+    return f"{socket.gethostname()}:{pid}"
+
+
+def heartbeat(context: Context, task: str, device: str | None = None, name: str | None = None) -> Periodic:
+    name = name or process_name(os.getpid())
+
+    def beat() -> None:
+        with context.database.write() as connection:
+            connection.execute(delete(workers).where(workers.c.name == name))
+            connection.execute(insert(workers), {"name": name, "task": task, "device": device, "heartbeat_at": now()})
+
+    return Periodic(HEARTBEAT_S, beat, "Cannot reach the database.", at_once=True)
