@@ -12,6 +12,7 @@ from pydicom.filereader import read_partial
 from pydicom.misc import is_dicom
 from pydicom.multival import MultiValue
 
+from dicom_io.product import PRODUCT
 from pipeline.errors import UnreadableError
 from pipeline.slides.protocol import PixelSize
 from pipeline.slides.reasons import CUT_SHORT
@@ -237,6 +238,8 @@ def _skip_reason(header: Dataset, sop_class_uid: str) -> str | None:
         return f"Not a microscopy image: it is {name}."
     if text(header, "Modality").upper() not in MICROSCOPY_MODALITIES:
         return "Not a microscopy image: its modality is not SM, GM, XC or OT."
+    if text(header, "SecondaryCaptureDeviceManufacturer") == PRODUCT:
+        return "Not a microscopy image: it is one of Histogate's own summaries."
     if not (count(header, "Rows") and count(header, "Columns")):
         return "The instance holds no pixels."
     flavor = "".join(text(header, "ImageType").upper().split("\\")[2:3]).strip()

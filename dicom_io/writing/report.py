@@ -15,10 +15,10 @@ from dicom_io.product import PRIVATE_SCHEME, PRODUCT, VERSION
 from dicom_io.reading.scans import Scan
 from dicom_io.writing import terms
 from dicom_io.writing.source import clean_source, device_uid, own_series
+from pipeline import wording
 from pipeline.findings import DISCLAIMER, Findings, Point, Region, Verdict
 
 SERIES_NUMBER = 9001
-NOT_VALIDATED = "Not validated. The scores and regions of this slide have not been checked against diagnoses."
 
 
 def build_report(scan: Scan, findings: Findings, supersedes: Sequence[Dataset] = ()) -> Dataset:
@@ -30,6 +30,7 @@ def build_report(scan: Scan, findings: Findings, supersedes: Sequence[Dataset] =
         procedure_reported=terms.MICROSCOPY,
         imaging_measurements=[groups.slide(), *map(groups.region, range(len(findings.regions)), findings.regions)],
     )
+    content[0].ContentSequence.insert(-1, _in_words(header, findings))
     report = hd.sr.Comprehensive3DSR(
         evidence=evidence,
         content=content,
@@ -41,7 +42,27 @@ def build_report(scan: Scan, findings: Findings, supersedes: Sequence[Dataset] =
     scheme = Dataset()
     scheme.CodingSchemeDesignator, scheme.CodingSchemeName = PRIVATE_SCHEME, "Histogate private codes"
     report.CodingSchemeIdentificationSequence = [scheme]
+    # A plain viewer prints a continuous container as one run of values.
+    for element in report.iterall():
+        if element.keyword == "ContinuityOfContent":
+            element.value = "SEPARATE"
     return report
+
+
+def _in_words(header: Dataset, findings: Findings) -> hd.sr.ContainerContentItem:
+    """What a person reads first. The measurement groups that follow say the same for programs."""
+    texts = [
+        (codes.DCM.Conclusion, wording.conclusion(findings)),
+        (codes.DCM.SpecimenContainerIdentifier, text(header, "ContainerIdentifier")),
+        (terms.SCAN_QUALITY, wording.scan_quality(findings)),
+        (terms.VALIDATION, wording.validation(findings)),
+        (terms.INTENDED_USE, DISCLAIMER),
+    ]
+    container = hd.sr.ContainerContentItem(terms.QUALITATIVE_EVALUATIONS, relationship_type="CONTAINS")
+    container.ContentSequence = hd.sr.ContentSequence(
+        [hd.sr.TextContentItem(name, words, "CONTAINS") for name, words in texts if words]
+    )
+    return container
 
 
 def _observation_context(header: Dataset, findings: Findings) -> hd.sr.ObservationContext:
@@ -97,13 +118,12 @@ class _Groups:
             measurements,
             evaluations,
         )
-        validation = findings.validation.summary if findings.validation else NOT_VALIDATED
         comments = (DISCLAIMER, *findings.model.caveats, *findings.notes)
         texts = [
             (terms.REASON, findings.reason),
             (terms.RESCAN_REASON, quality.rescan_reason if quality else None),
             (terms.SUBTYPE, findings.subtype),
-            (terms.VALIDATION, validation if findings.is_whole_slide else None),
+            (terms.VALIDATION, wording.validation(findings)),
             *((codes.DCM.Comment, c) for c in comments),
         ]
         for name, words in texts:

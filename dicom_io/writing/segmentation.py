@@ -10,8 +10,8 @@ from dicom_io.geometry import SlideGeometry, slide_geometry
 from dicom_io.header import item, text
 from dicom_io.reading.scans import Scan
 from dicom_io.writing.source import clean_source, own_series
-from dicom_io.writing.terms import REGION_CODES
-from pipeline.findings import Findings, RegionKind
+from dicom_io.writing.terms import MALIGNANCY_SCORE
+from pipeline.findings import Findings
 
 SERIES_NUMBER = 9002
 TILE_PX = 256
@@ -23,14 +23,20 @@ def build_segmentation(scan: Scan, findings: Findings) -> Dataset | None:
     geometry = slide_geometry(header)
     if not (scan.is_whole_slide and heat_map and geometry and geometry.frame_of_reference_uid):
         return None
-    cell_px = np.array([heat_map.cell_width_px, heat_map.cell_height_px])
+    # Slim takes a cell for a whole number of the slide's pixels, which a patch need not be.
+    patch_px = np.array([heat_map.cell_width_px, heat_map.cell_height_px])
+    cell_px = patch_px.round()
+    columns, rows = (
+        ((np.arange(count) + 0.5) * step).astype(int).clip(max=count - 1)
+        for count, step in zip(heat_map.scores.shape[::-1], cell_px / patch_px, strict=True)
+    )
     cell_mm = cell_px * np.linalg.norm(geometry.steps_mm, axis=1)
     first_center_mm = geometry.to_mm(cell_px / 2)
     segment = hd.seg.SegmentDescription(
         segment_number=1,
         segment_label="Malignancy score (for research)",
         segmented_property_category=codes.SCT.MorphologicallyAbnormalStructure,
-        segmented_property_type=REGION_CODES[RegionKind.SUSPICIOUS],
+        segmented_property_type=MALIGNANCY_SCORE,
         algorithm_type="AUTOMATIC",
         algorithm_identification=hd.AlgorithmIdentificationSequence(
             findings.model.name, codes.cid7162.ArtificialIntelligence, findings.model.hash
@@ -38,7 +44,7 @@ def build_segmentation(scan: Scan, findings: Findings) -> Dataset | None:
     )
     return hd.seg.Segmentation(
         source_images=[_source_image(header, scan, geometry)],
-        pixel_array=np.nan_to_num(heat_map.scores).astype(np.float32)[None],
+        pixel_array=np.nan_to_num(heat_map.scores[np.ix_(rows, columns)]).astype(np.float32)[None],
         segmentation_type="FRACTIONAL",
         fractional_type="PROBABILITY",
         segment_descriptions=[segment],

@@ -10,6 +10,7 @@ from scipy.special import logit
 
 from pipeline.arrays import Floats, Mask
 from pipeline.decision.assessment import area_allowance, damped_anomaly
+from pipeline.decision.heat import margins, nearest_scores
 from pipeline.decision.outlines import longest_diameter, trace
 from pipeline.decision.reasons import Unfamiliarity
 from pipeline.decision.scoring import FieldScore
@@ -49,10 +50,11 @@ class Regions:
         is_suspicious = heat_map.scores > heat_map.suspicious_from
         if not is_suspicious.any():
             return
-        # Between patches' centers the log-odds are interpolated, so that an outline is finer than a patch.
-        margins = np.nan_to_num(logit(heat_map.scores.clip(1e-9, 1 - 1e-9)) - logit(heat_map.suspicious_from))
-        values = self._spread(np.nan_to_num(heat_map.scores), heat_map, cv2.INTER_NEAREST)
-        mask = (self._spread(margins, heat_map, cv2.INTER_LINEAR) > 0) & (values > 0) & self.tissue
+        values = nearest_scores(heat_map, self.tissue.shape, self._pixel_px)
+        mask = (margins(heat_map, self.tissue.shape, self._pixel_px) > 0) & self.tissue
+        # Interpolation must not reach across glass to a fragment that has no suspicious patch.
+        pieces, _ = ndimage.label(mask)
+        mask &= np.isin(pieces, np.unique(pieces[values > heat_map.suspicious_from]))
         # The slide's score must have its region, even where the survey saw no tissue.
         if not mask[values == values.max()].any():
             mask |= values == values.max()
@@ -93,14 +95,6 @@ class Regions:
             regions = self._regions(RegionKind.ARTIFACT, mask, name=artifact)
             self.found += [replace(region, artifact=artifact) for region, _ in regions]
 
-    def _spread(self, per_patch: Floats, heat_map: HeatMap, method: int) -> Floats:
-        """From the grid of patches to that of the survey."""
-        height, width = self.tissue.shape
-        step_x, step_y = self._pixel_px / (heat_map.cell_width_px, heat_map.cell_height_px)
-        matrix = np.array([[step_x, 0, (step_x - 1) / 2], [0, step_y, (step_y - 1) / 2]])
-        flags, plane = method | cv2.WARP_INVERSE_MAP, per_patch.astype(np.float32)
-        return np.asarray(cv2.warpAffine(plane, matrix, (width, height), None, flags, cv2.BORDER_REPLICATE))
-
     def _paint(self, boxes: Sequence[tuple[Box, float]]) -> Floats:
         values = np.zeros(self.tissue.shape, np.float32)
         for box, value in boxes:
@@ -139,7 +133,7 @@ class Regions:
         for number, window in enumerate(ndimage.find_objects(labels), 1):
             own = labels[window] == number
             peak = 0 if values is None else float(values[window][own].max())
-            yield _Piece(window, own, peak, np.count_nonzero(own) * self.examination.survey.pixel_mm2)
+            yield _Piece(window, own, peak, int(own.sum()) * self.examination.survey.pixel_mm2)
 
     def _region(self, kind: RegionKind, piece: _Piece, values: Floats | None) -> Region:
         pixel_um, corner = 1000 * self.examination.survey.pixel_mm2**0.5, [side.start for side in piece.window[::-1]]

@@ -11,8 +11,9 @@ from dicom_io.reading.scans import Scan
 from pipeline.export import pictures
 from pipeline.export.geojson import geojson
 from pipeline.findings import Findings
+from pipeline.slides.protocol import Slide
 from worker.results.record import Record, RegionRecord, ValidationRecord
-from worker.storage.file_names import GEOJSON, HEAT_MAP, HEAT_MAP_PICTURE, OVERVIEW, REPORT
+from worker.storage.file_names import GEOJSON, HEAT_MAP, HEAT_MAP_PICTURE, OVERVIEW, REPORT, SUMMARY
 from worker.storage.states import Status
 
 FILE_NAMES = (OVERVIEW, HEAT_MAP_PICTURE, GEOJSON, REPORT, HEAT_MAP)
@@ -55,7 +56,10 @@ def _from_attributes(kind: type[Made], origin: object, /, **given: Any) -> Made:
     return kind(**{own.name: getattr(origin, own.name) for own in fields(kind) if own.name not in given} | given)
 
 
-def build_outputs(findings: Findings, scan: Scan | None, supersedes: Sequence[Dataset] = ()) -> Outputs:
+def build_outputs(
+    findings: Findings, scan: Scan | None, supersedes: Sequence[Dataset] = (), summarized: Slide | None = None
+) -> Outputs:
+    """A summary is made only where the slide to cut its hot spots from is given."""
     outputs = Outputs()
     outputs.files[OVERVIEW] = pictures.png(findings.overview)
     outputs.files[HEAT_MAP_PICTURE] = pictures.png(pictures.heat_map_picture(findings))
@@ -66,11 +70,15 @@ def build_outputs(findings: Findings, scan: Scan | None, supersedes: Sequence[Da
         from dicom_io.writing.report import build_report
         from dicom_io.writing.segmentation import build_segmentation
         from dicom_io.writing.source import NotReportableError
+        from dicom_io.writing.summary import build_summary
+        from pipeline.export.summary import summary_picture
 
         try:
             outputs.files[REPORT] = encode(build_report(scan, findings, supersedes))
             if segmentation := build_segmentation(scan, findings):
                 outputs.files[HEAT_MAP] = encode(segmentation)
+            if summarized:
+                outputs.files[SUMMARY] = encode(build_summary(scan, findings, summary_picture(findings, summarized)))
         except NotReportableError as error:
             outputs.undeliverable = str(error)
     return outputs

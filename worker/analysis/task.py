@@ -132,7 +132,8 @@ class AnalysisTask:
         outputs = Outputs()
         offered: list[OfferedField] = []
         if not job.shadow:
-            outputs = build_outputs(findings, scan, superseded)
+            wants_summary = any("summary" in archive.outputs for archive in context.settings.archives)
+            outputs = build_outputs(findings, scan, superseded, image if wants_summary else None)
             crops, offered = cut_crops(image, findings)
             outputs.files |= crops
         new = NewResult(build_record(scan.source, findings, scan), outputs.files, offered, outputs.undeliverable)

@@ -73,7 +73,7 @@ DestinationName = Annotated[str, AfterValidator(without_password)]
 SenderEntry = Annotated[str, AfterValidator(_checked_sender)]
 Printable = Annotated[str, AfterValidator(_printable)]
 Pattern = Annotated[str, AfterValidator(_checked_pattern)]
-Output = Literal["report", "heat_map", "slide"]
+Output = Literal["report", "heat_map", "summary", "slide"]
 WEBHOOK = "webhook"
 
 
@@ -194,7 +194,7 @@ class Rule(Section):
     tissue: Tissue | None = None
     priority: Literal["normal", "urgent"] = "normal"
     destinations: list[DestinationName] | None = None
-    outputs: list[Output] = ["report", "heat_map", "slide"]
+    outputs: list[Output] = ["report", "heat_map", "summary", "slide"]
     mpp: PositiveFloat | None = None
     true_mpp: float | None = Field(None, ge=0.01, le=100)
 

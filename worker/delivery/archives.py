@@ -33,7 +33,11 @@ class _Archive:
             if artifact != SLIDE:
                 own = (output_files.c.result_id == result_id, output_files.c.name == artifact)
                 content = connection.execute(select(output_files.c.content).where(*own)).scalar_one()
-                return Instances(output=pydicom.dcmread(io.BytesIO(content)))
+                output = pydicom.dcmread(io.BytesIO(content))
+                # Only uncompressed pixels are taken by every archive.
+                if output.file_meta.TransferSyntaxUID.is_compressed:
+                    output.decompress(generate_instance_uid=False)
+                return Instances(output=output)
             slide_id = connection.execute(select(results.c.slide_id).where(results.c.id == result_id)).scalar_one()
             # Labels stay behind: they may show a name, and no report cites them.
             paths = tuple(

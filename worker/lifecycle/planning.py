@@ -6,13 +6,13 @@ from worker.config.sections import WEBHOOK, Rule
 from worker.config.settings import Settings
 from worker.lifecycle.deliveries import MAY_HAVE_ARRIVED, of_scan
 from worker.lifecycle.scans import IN_USE, lock_scan
-from worker.storage.file_names import HEAT_MAP, REPORT, SLIDE
+from worker.storage.file_names import HEAT_MAP, REPORT, SLIDE, SUMMARY
 from worker.storage.replacements import is_of_replaced_version
 from worker.storage.rows import Result
 from worker.storage.states import DeliveryStatus
 from worker.storage.tables import deliveries, output_files, scans
 
-ARTIFACT_OF_OUTPUT = {"slide": SLIDE, "report": REPORT, "heat_map": HEAT_MAP}
+ARTIFACT_OF_OUTPUT = {"slide": SLIDE, "report": REPORT, "heat_map": HEAT_MAP, "summary": SUMMARY}
 
 
 def plan_deliveries(connection: Connection, settings: Settings, rule: Rule, result: Result) -> int:

@@ -1,6 +1,6 @@
 """The names of a result's files, in the database and under `analyze --out`."""
 
-REPORT, HEAT_MAP, GEOJSON = "report.dcm", "heatmap.dcm", "regions.geojson"
+REPORT, HEAT_MAP, SUMMARY, GEOJSON = "report.dcm", "heatmap.dcm", "summary.dcm", "regions.geojson"
 OVERVIEW, HEAT_MAP_PICTURE, THUMBNAIL = "overview.png", "heatmap.png", "thumbnail.jpg"
 # What a delivery names in place of a file when it sends the slide's own images, from the spool.
 SLIDE = "slide"

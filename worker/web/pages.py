@@ -1,9 +1,8 @@
 """The console's pages."""
 
-import re
 from datetime import datetime
 from typing import Annotated, Any, Literal
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
@@ -16,10 +15,9 @@ from worker.results.search import known_models
 from worker.storage.states import Status
 from worker.web import api
 from worker.web.access import Operator, OwnContext, Reviewer, Viewer
+from worker.web.viewer_link import viewer_link
 
 router = APIRouter(include_in_schema=False)
-
-VIEWER_FIELDS = ("study_uid", "source", "accession", "container_id")
 
 
 def _local_time(moment: datetime, pattern: str = "%Y-%m-%d %H:%M") -> str:
@@ -58,10 +56,7 @@ def queue(request: Request, context: OwnContext, user: Viewer) -> Response:
 @router.get("/slides/{slide_id}")
 def slide(request: Request, context: OwnContext, user: Viewer, slide_id: api.RowId) -> Response:
     record = api.get_result(context, user, slide_id)
-    values = {name: quote(getattr(record, name), safe="") for name in VIEWER_FIELDS} | {
-        "series_uid": quote(record.source, safe="")
-    }
-    viewer_url = re.sub(r"\{(\w+)\}", lambda name: values.get(name[1], ""), context.settings.viewer_url or "")
+    viewer_url = viewer_link(context.settings.viewer_url or "", record)
     return render(request, "slide", slide=record, viewer_url=viewer_url)
 
 

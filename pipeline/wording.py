@@ -1,0 +1,33 @@
+"""Findings in sentences, for reports that people read."""
+
+from pipeline.findings import Findings
+
+NOT_VALIDATED = "Not validated. The scores and regions of this slide have not been checked against diagnoses."
+
+
+def conclusion(findings: Findings) -> str:
+    sentences = [
+        f"{findings.verdict.capitalize()}.",
+        findings.reason,
+        findings.subtype and f"The most likely subtype is {findings.subtype}.",
+        findings.malignancy is not None
+        and f"The malignancy score is {findings.malignancy:.2f}, on a scale from 0 to 1.",
+    ]
+    return " ".join(sentence for sentence in sentences if isinstance(sentence, str))
+
+
+def scan_quality(findings: Findings) -> str:
+    if (quality := findings.quality) is None:
+        return "Not checked."
+    advice = f"Needs a rescan. {quality.rescan_reason}" if quality.needs_rescan else "No rescan is needed."
+    areas_mm2 = {"Tissue": findings.tissue_mm2, "blurred": quality.blurred_mm2, "folded": quality.folded_mm2}
+    areas_mm2 |= {"under ink": quality.inked_mm2, "not scanned": quality.unscanned_mm2}
+    areas = "; ".join(f"{name}: {round(area, 2):g} mm²" for name, area in areas_mm2.items() if area is not None)
+    return f"{advice} {areas}."
+
+
+def validation(findings: Findings) -> str | None:
+    """Only whole slides are validated, and only scores need it."""
+    if findings.validation:
+        return findings.validation.summary
+    return NOT_VALIDATED if findings.is_whole_slide else None
