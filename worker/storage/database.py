@@ -54,8 +54,7 @@ class Database:
         # SQLite's own wait sleeps in steps of up to 100 ms. Threads of one process queue here instead.
         self._write_lock: AbstractContextManager[object] = threading.Lock() if self.is_sqlite else nullcontext()
         weakref.finalize(self, self.engine.dispose)
-        if self.is_sqlite:
-            event.listen(self.engine, "connect", _apply_pragmas)
+        event.listen(self.engine, "connect", _apply_pragmas if self.is_sqlite else _close_with_pool)
 
     def read(self) -> Connection:
         return self.engine.connect()
@@ -128,6 +127,11 @@ def lock(connection: Connection, name: str) -> None:
     """Held until the transaction ends. On SQLite a write transaction is alone already."""
     if connection.dialect.name == "postgresql":
         connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(name.encode()))))
+
+
+def _close_with_pool(connection: Any, record: object) -> None:
+    """A connection that is in use while its pool is disposed of goes back to that pool, which nothing closes again."""
+    weakref.finalize(record, connection.close).atexit = False
 
 
 def _apply_pragmas(connection: Any, _record: object) -> None:

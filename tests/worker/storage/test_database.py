@@ -1,3 +1,4 @@
+import gc
 import stat
 
 import pytest
@@ -10,7 +11,7 @@ from pipeline.errors import HistogateError
 from tests.support.slides import still
 from worker.config.settings import load_settings
 from worker.context import Context
-from worker.storage.database import DatabaseError, head_revision
+from worker.storage.database import Database, DatabaseError, head_revision
 from worker.storage.tables import metadata
 
 
@@ -36,6 +37,16 @@ def test_the_database_itself_forbids_an_anomalous_benign_result(service, databas
     lab.work()
     with pytest.raises(IntegrityError):
         lab.change("results", anomalous=True)
+
+
+def test_a_connection_that_outlives_its_pool_is_closed(postgres_url):
+    database = Database(postgres_url)
+    with database.read() as connection:
+        of_driver = connection.connection.driver_connection
+        database.engine.dispose()
+    del connection
+    gc.collect()
+    assert of_driver.closed
 
 
 def test_everything_stored_is_private(service, tmp_path):
