@@ -2,12 +2,12 @@
 
 import math
 import threading
-from collections import OrderedDict
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
+from cachetools import LRUCache
 
 from pipeline.arrays import Integers, Pixels
 from pipeline.errors import UnreadableError
@@ -105,18 +105,17 @@ class TileCache:
     """Keeps the latest tiles, so that those on the border of two fields are decoded once."""
 
     def __init__(self, max_bytes: int = CACHE_BYTES) -> None:
-        self._max_bytes = min(max_bytes, CACHE_BYTES)
-        self._tiles: OrderedDict[tuple[int, int, int], Pixels] = OrderedDict()
-        self._bytes = 0
+        budget_bytes = min(max(max_bytes, 1), CACHE_BYTES)
+        # A tile that is larger than the budget is kept all the same, alone.
+        self._tiles: LRUCache[tuple[int, int, int], Pixels] = LRUCache(
+            budget_bytes, getsizeof=lambda pixels: min(pixels.nbytes, budget_bytes)
+        )
         self._lock = threading.Lock()
 
     def get(self, key: tuple[int, int, int]) -> Pixels | None:
-        return self._tiles.get(key)
+        with self._lock:
+            return self._tiles.get(key)
 
     def put(self, key: tuple[int, int, int], pixels: Pixels) -> None:
         with self._lock:
-            if key not in self._tiles:
-                self._tiles[key] = pixels
-                self._bytes += pixels.nbytes
-            while self._bytes > self._max_bytes and len(self._tiles) > 1:
-                self._bytes -= self._tiles.popitem(last=False)[1].nbytes
+            self._tiles[key] = pixels

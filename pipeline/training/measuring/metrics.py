@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import rankdata
+from sklearn.metrics import roc_auc_score
 
 from pipeline.arrays import Floats
 from pipeline.findings import Assessment, Judgment, Verdict
@@ -57,8 +57,7 @@ class Estimate(NamedTuple):
 def auc(positives: Sequence[float], negatives: Sequence[float]) -> float | None:
     if not (len(positives) and len(negatives)):
         return None
-    ranks = rankdata([*positives, *negatives])[: len(positives)]
-    return float((ranks.mean() - (len(positives) + 1) / 2) / len(negatives))
+    return float(roc_auc_score([True] * len(positives) + [False] * len(negatives), [*positives, *negatives]))
 
 
 def measure(trials: Sequence[Trial]) -> dict[str, float]:
