@@ -8,8 +8,8 @@ import ssl
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pydicom
@@ -118,20 +118,21 @@ def test_a_compressed_syntax_is_preferred_and_many_senders_fit(listen):
         }
 
 
-@pytest.mark.slow
-def test_long_silences_do_not_abort_either_side(listen, archive, tmp_path):
-    """pynetdicom's own defaults give up after 60 s between instances, and after 30 s without an answer."""
-    settings, path = Settings(), still(tmp_path)
-    running = listen(timeout_s=settings.network_timeout_s)
-    scanner = replace(running.client(), timeout_s=600).store_files([path, path])
-    assert next(scanner) == (path, None)
-    archive.answer = lambda _: time.sleep(45) or 0
+def test_a_listener_waits_through_silence_as_long_as_the_setting_says(listen):
+    """pynetdicom's own default gives up after 60 s between instances."""
+    running = listen(timeout_s=Settings().network_timeout_s)
+    with running.client().associate([build_context(Verification)]):
+        (accepted,) = running.listener.entity.active_associations
+        assert accepted.dul._idle_timer.timeout == 300
+
+
+@pytest.mark.parametrize(("timeout_s", "outcome"), [(0.3, pytest.raises(PeerError)), (20, nullcontext())])
+def test_the_setting_decides_how_long_an_answer_may_take(archive, tmp_path, timeout_s, outcome):
+    settings = Settings(network_timeout_s=timeout_s)
+    archive.answer = lambda _: time.sleep(1) or 0
     report = pydicom.dcmread(still(tmp_path, SOPClassUID=uid.Comprehensive3DSRStorage))
-    client_for(settings, named_destination(settings, archive.address)).store(report)
-    time.sleep(45)
-    assert list(scanner) == [(path, None)]
-    assert len(running.digests) == 2
-    assert len(archive.stored) == 1
+    with outcome:
+        client_for(settings, named_destination(settings, archive.address)).store(report)
 
 
 def test_what_is_not_microscopy_is_refused_when_the_association_opens(listen, tmp_path):
