@@ -4,7 +4,7 @@ import math
 import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import pydicom
 from pydicom import Dataset, uid
@@ -12,16 +12,17 @@ from pydicom.filereader import read_partial
 from pydicom.misc import is_dicom
 from pydicom.multival import MultiValue
 
+from dicom_io.inflation import InflationGuard, TooInflatedError
 from dicom_io.product import PRODUCT
 from pipeline.errors import UnreadableError
+from pipeline.overrides import Override
 from pipeline.slides.protocol import PixelSize
 from pipeline.slides.reasons import CUT_SHORT
 
 __all__ = ["is_dicom"]
 
 # Real headers break the value rules all the time, and pydicom's warnings would quote patient data.
-pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
-pydicom.config.settings.writing_validation_mode = pydicom.config.IGNORE
+lenient_values = Override(pydicom.config.disable_value_validation)
 
 PER_FRAME_GROUPS_TAG = 0x52009230
 MAX_TEXT_LENGTH = 255
@@ -97,12 +98,19 @@ class Instance:
         return self.sop_class_uid == WHOLE_SLIDE
 
 
+@lenient_values
 def parse_header(file: BinaryIO) -> Dataset:
     """Stops before the per-frame groups and the pixels, and leaves the file there."""
     try:
-        return read_partial(file, stop_when=lambda tag, _vr, _length: tag >= PER_FRAME_GROUPS_TAG)
+        guarded = cast(BinaryIO, InflationGuard(file))
+        header = read_partial(guarded, stop_when=lambda tag, _vr, _length: tag >= PER_FRAME_GROUPS_TAG)
+    except TooInflatedError:
+        raise
     except Exception as error:  # pydicom raises a dozen unrelated types on damaged input.
         raise UnreadableError("The file is not DICOM, or its header is damaged or cut short.") from error
+    # It would keep the file, or all that was inflated, alive.
+    header.buffer = None
+    return header
 
 
 def read_header(path: Path) -> Dataset:
@@ -124,6 +132,7 @@ def read_whole_header(path: Path) -> Dataset:
     return header
 
 
+@lenient_values
 def value(dataset: Dataset, keyword: str) -> Any:
     """The attribute's value, or None if it is absent or cannot be decoded."""
     try:

@@ -34,6 +34,7 @@ from pipeline.model.card import (
     VerdictRule,
 )
 from pipeline.model.heads import Heads
+from pipeline.overrides import Override
 from pipeline.slides.protocol import Slide
 from pipeline.slides.scale import scale_problem, size_problem
 from pipeline.tissue.grid import Grid
@@ -172,13 +173,24 @@ def assess_fields(
 @contextmanager
 def thread_pool(threads: int) -> Iterator[Executor]:
     """Our threads have the cores to themselves: the pools of OpenCV and BLAS would only compete."""
-    cv2.setNumThreads(1)
     pool = ThreadPoolExecutor(threads)
     try:
-        with _native_pools().limit(limits=1):
+        with _without_native_threads:
             yield pool
     finally:
         pool.shutdown(cancel_futures=True)
 
 
+@contextmanager
+def _limit_native_threads() -> Iterator[None]:
+    theirs = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        with _native_pools().limit(limits=1):
+            yield
+    finally:
+        cv2.setNumThreads(theirs)
+
+
 _native_pools = cache(ThreadpoolController)
+_without_native_threads = Override(_limit_native_threads)

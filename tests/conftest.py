@@ -5,10 +5,13 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
+from dicom_io.header import lenient_values
+from dicom_io.network.dimse.transport import patch_pynetdicom
 from dicom_io.writing.images import Subject, write_slide
 from pipeline.analysis import Model
 from pipeline.encoders.backbones import backbone_graph
 from pipeline.encoders.runtime import Runtime
+from pipeline.encoders.telemetry import switch_telemetry_off
 from pipeline.errors import ModelError
 from pipeline.synthetic.drawing import TISSUE, synthetic_slide
 from tests.support.servers import Archive, Postgres, Redis
@@ -20,7 +23,8 @@ CACHE = Path(tempfile.gettempdir()) / f"histogate-test-cache-{os.getuid()}"
 
 
 def pytest_configure():
-    """Before any test module is imported, since the hub's client reads these as it loads."""
+    """Before any test module is imported, since libraries read these as they load."""
+    switch_telemetry_off()
     CACHE.mkdir(0o700, exist_ok=True)
     os.environ.update(XDG_CACHE_HOME=str(CACHE), HF_HUB_CACHE=str(CACHE / "huggingface" / "hub"))
 
@@ -47,6 +51,13 @@ def _no_outside_settings():
         for name in list(os.environ):
             if name.startswith("HISTOGATE_") and name != "HISTOGATE_TEST_DATA":
                 patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _libraries_as_in_the_service():
+    patch_pynetdicom()
+    with lenient_values:
         yield
 
 

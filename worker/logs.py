@@ -13,6 +13,7 @@ SILENCED = (
     "pydicom",
     "pynetdicom",
     "highdicom",
+    "tifffile",
     "urllib3",
     "httpx",
     "uvicorn.access",

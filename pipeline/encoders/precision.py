@@ -10,30 +10,35 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 from onnx import numpy_helper
-from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
-from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from pipeline.arrays import Pixels
+from pipeline.encoders.telemetry import switch_telemetry_off
 from pipeline.model.card import SHIPPED
 
 # The range of each of Inception's activations on real tissue.
 INCEPTION_RANGES = SHIPPED / "inception-ranges.json"
-# Weights get seven bits: without VNNI, x86 adds pairs of products in 16 bits, and eight would overflow.
-WEIGHTS = {"weight_type": QuantType.QInt8, "per_channel": True, "reduce_range": True}
 MAX_WEIGHT_STEPS = 64
 
 
 def to_float16(graph: Path) -> bytes:
+    switch_telemetry_off()
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
     return bytes(convert_float_to_float16(onnx.load(graph), keep_io_types=True).SerializeToString())
 
 
 def to_int8(graph: Path, backbone: str, calibration: Iterable[Pixels] = ()) -> bytes:
     """`calibration` is read only where the shipped ranges have been deleted, and then they are written anew."""
+    switch_telemetry_off()
+    from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
+
+    # Weights get seven bits: without VNNI, x86 adds pairs of products in 16 bits, and eight would overflow.
+    weights = {"weight_type": QuantType.QInt8, "per_channel": True, "reduce_range": True}
     with tempfile.TemporaryDirectory() as folder, _without_advice():
         quantized = Path(folder) / graph.name
         if backbone == "dino":
             # A transformer's activations have outliers, so their ranges are taken from each batch.
-            quantize_dynamic(onnx.load(graph), quantized, op_types_to_quantize=["MatMul"], **WEIGHTS)
+            quantize_dynamic(onnx.load(graph), quantized, op_types_to_quantize=["MatMul"], **weights)
         else:
             feeds = ({"patches": batch} for batch in calibration)
             quantize_static(
@@ -43,7 +48,7 @@ def to_int8(graph: Path, backbone: str, calibration: Iterable[Pixels] = ()) -> b
                 op_types_to_quantize=["Conv", "Relu", "MaxPool", "AveragePool", "Concat"],
                 activation_type=QuantType.QUInt8,
                 calibration_cache_path=INCEPTION_RANGES,
-                **WEIGHTS,
+                **weights,
             )
         return quantized.read_bytes()
 

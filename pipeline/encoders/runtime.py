@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import onnxruntime
 
 from pipeline.arrays import Floats, Pixels
+from pipeline.encoders.telemetry import switch_telemetry_off
 from pipeline.errors import ModelError
 from pipeline.model.card import CustomInput, Precision
 from pipeline.model.encoder_files import encoder_files
@@ -115,6 +115,9 @@ def has_gpu() -> bool:
 
 
 def _open_session(graph: Path, runtime: Runtime) -> Any:
+    switch_telemetry_off()
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     # On the CPU each of our own threads runs whole fields, which scales better than splitting operators.

@@ -9,6 +9,7 @@ from PIL.MpoImagePlugin import MpoImageFile
 
 from pipeline.arrays import Pixels
 from pipeline.errors import NotAnalyzableError, UnreadableError
+from pipeline.overrides import override_attribute
 from pipeline.slides import reasons
 from pipeline.slides.pixel_sizes import UM_PER_INCH, from_resolution, given_or_guessed
 from pipeline.slides.pixels import StillImage, bits_in_use, on_glass, to_8_bits, to_srgb
@@ -19,9 +20,10 @@ COLOR_MODES = {"RGB", "RGBA", "P", "CMYK", "YCbCr"}
 MULTI_PICTURE_ENTRIES = 0xB002
 
 # Pillow warns at its limit and refuses at twice that. Ours applies instead.
-Image.MAX_IMAGE_PIXELS = None
+_without_pillows_limit = override_attribute(Image, "MAX_IMAGE_PIXELS", None)
 
 
+@_without_pillows_limit
 def open_image(path: Path, mpp: float | None, page: int = 0) -> StillImage:
     """`mpp` wins over the file's resolution. `page` is for TIFF files."""
     try:

@@ -20,6 +20,7 @@ from pydicom import uid
 from pynetdicom import AE, evt
 from pynetdicom.sop_class import Verification
 
+from dicom_io.network.dimse.transport import patch_pynetdicom
 from tests.support.waiting import eventually, free_port, is_listening
 
 
@@ -142,6 +143,7 @@ class Archive(Server):
         self.address = f"ARCHIVE@127.0.0.1:{self.port}"
         self.attempts, self.stored = [], []
         self.answer = lambda dataset: 0
+        patch_pynetdicom()
         self.entity = AE("ARCHIVE")
         for sop_class in (Verification, *sop_classes):
             self.entity.add_supported_context(sop_class, [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])

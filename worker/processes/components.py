@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from dicom_io.header import lenient_values
 from dicom_io.network.peers import AllowedSender, is_loopback
 from pipeline.errors import HistogateError
 from worker.config.settings import SettingError, Settings
@@ -113,6 +114,20 @@ def consume(context: Context, component: str, ready: Callable[[], None]) -> None
         worker.start()
 
 
+@lenient_values
+def _run(context: Context, component: str, ready: Callable[[], None]) -> None:
+    if component == LISTENER:
+        listen(context, ready)
+    elif component.startswith(FOLDER):
+        watch(context, component, ready)
+    elif component == CONSOLE:
+        from worker.web.server import serve_console
+
+        serve_console(context, ready)
+    else:
+        consume(context, component, ready)
+
+
 def main() -> None:
     """Settings come as one line on standard input. That stays open as long as the supervisor lives."""
     component = sys.argv[1]
@@ -123,17 +138,7 @@ def main() -> None:
     threading.Thread(target=_exit_with_supervisor, daemon=True).start()
     ready = partial(print, "ready", flush=True)
     try:
-        context = Context.open(settings)
-        if component == LISTENER:
-            listen(context, ready)
-        elif component.startswith(FOLDER):
-            watch(context, component, ready)
-        elif component == CONSOLE:
-            from worker.web.server import serve_console
-
-            serve_console(context, ready)
-        else:
-            consume(context, component, ready)
+        _run(Context.open(settings), component, ready)
     except Exception as error:
         log.exception("Stopped:")
         os._exit(EXIT_MISCONFIGURED if isinstance(error, HistogateError) else EXIT_CRASHED)

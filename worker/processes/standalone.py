@@ -9,6 +9,7 @@ from celery.apps.worker import Worker
 from celery.utils.nodenames import default_nodename
 from sqlalchemy import delete
 
+from dicom_io.header import lenient_values
 from pipeline.errors import HistogateError
 from worker.logs import configure_logging
 from worker.processes.consumer import node_name, queues_by_component, restrict_remote_control, worker_options
@@ -47,7 +48,7 @@ class StandaloneWorker(Worker):  # type: ignore[misc]
         return True
 
     def start(self) -> None:
-        with ExitStack() as stack:
+        with lenient_values, ExitStack() as stack:
             try:
                 self._prepare(stack)
             except HistogateError as error:

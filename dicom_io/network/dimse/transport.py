@@ -28,9 +28,13 @@ MAX_QUEUED_PDUS = 256
 IDLE_WAIT_S = 0.003
 SILENCE_CHECK_S = 0.25
 
-_config.LOG_HANDLER_LEVEL = "none"
-_config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
-_config.STORE_RECV_CHUNKED_DATASET = _config.STORE_SEND_CHUNKED_DATASET = True
+
+def patch_pynetdicom() -> None:
+    """For the whole process. It keeps patient data out of the log, and instances out of memory and the temp folder."""
+    _config.LOG_HANDLER_LEVEL = "none"
+    _config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
+    _config.STORE_RECV_CHUNKED_DATASET = _config.STORE_SEND_CHUNKED_DATASET = True
+    vars(dimse_messages)["NamedTemporaryFile"] = _open_dataset_file
 
 
 @dataclass
@@ -50,6 +54,7 @@ class Entity(AE):
     """An application entity that streams what it receives into `incoming`."""
 
     def __init__(self, ae_title: str, timeout_s: float, incoming: Incoming | None = None) -> None:
+        patch_pynetdicom()
         super().__init__(ae_title)
         self.incoming, self.timeout_s = incoming, timeout_s
         self.maximum_pdu_size = PDU_BYTES
@@ -196,6 +201,3 @@ def _open_dataset_file(**options: Any) -> Any:
     transfer = association.ae.incoming.open()
     association.ae.transfers[association][str(transfer.path)] = transfer
     return _TransferFile(transfer)
-
-
-vars(dimse_messages)["NamedTemporaryFile"] = _open_dataset_file

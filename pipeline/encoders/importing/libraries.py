@@ -7,6 +7,7 @@ import sys
 import warnings
 from types import ModuleType
 
+from pipeline.encoders.telemetry import switch_telemetry_off
 from pipeline.errors import ModelError
 
 LIBRARIES = ("torch", "timm", "transformers", "onnxscript")
@@ -26,6 +27,8 @@ def prepare_libraries() -> None:
     # timm imports torchvision, whose CUDA build stops in this module beside a CPU build of PyTorch.
     # It only describes operators for object detection, which no encoder uses.
     sys.modules.setdefault("torchvision._meta_registrations", ModuleType("torchvision._meta_registrations"))
+    # Its exporter may load ONNX Runtime.
+    switch_telemetry_off()
     import torch  # noqa: F401  It sets its loggers' levels as it loads.
 
     # Their warnings are for their own developers; what matters here is checked and raised.

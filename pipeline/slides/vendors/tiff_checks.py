@@ -10,12 +10,13 @@ import numpy as np
 from tifffile import TIFF, TiffFile, TiffPage, TiffPages
 
 from pipeline.errors import HistogateError, UnreadableError
+from pipeline.overrides import override_attribute
 from pipeline.slides import reasons
 
 MAX_PAGES = 1000
 
 # Its messages quote file names and descriptions, which may name the patient.
-logging.getLogger("tifffile").disabled = True
+_quiet_tifffile = override_attribute(logging.getLogger("tifffile"), "disabled", True)
 
 
 @contextmanager
@@ -23,7 +24,7 @@ def whole_tiff(path: Path) -> Iterator[TiffFile]:
     """Whatever goes wrong in parsing, here or in the block, becomes an UnreadableError."""
     try:
         # These modes would rewrite page sizes, or open the other files that an OME-TIFF names.
-        with TiffFile(path, _multifile=False, is_lsm=False, is_scanimage=False) as tiff:
+        with _quiet_tifffile, TiffFile(path, _multifile=False, is_lsm=False, is_scanimage=False) as tiff:
             _check_complete(tiff)
             yield tiff
     except (HistogateError, OSError):

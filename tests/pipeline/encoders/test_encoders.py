@@ -76,7 +76,7 @@ def test_lower_precision_gives_nearly_the_same_features(data, weights, preset, p
 def test_a_card_that_cannot_be_used_leaves_the_cpu_in_full_precision(weights, monkeypatch):
     monkeypatch.setattr(runtime, "CUDA", "MissingExecutionProvider")
     monkeypatch.setattr(runtime, "has_gpu", lambda: True)
-    monkeypatch.setattr(runtime.onnxruntime, "preload_dlls", lambda: None)
+    monkeypatch.setattr("onnxruntime.preload_dlls", lambda: None)
     encoder = open_encoder(PRESETS["default"], Runtime())
     assert encoder.device == "cpu"
     assert encoder.size_bytes == weights["dino"].stat().st_size

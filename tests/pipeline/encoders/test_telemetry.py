@@ -13,12 +13,15 @@ class Watch:
             print(os.environ.get("ORT_DISABLE_TELEMETRY"))
             sys.exit()
 sys.meta_path.insert(0, Watch)
-import {module}
+from pipeline.encoders import precision, runtime
+{call}
 """
 
 
-@pytest.mark.parametrize("module", ["pipeline.encoders.runtime", "pipeline.encoders.precision"])
-def test_telemetry_is_switched_off_before_onnx_runtime_loads(module):
+@pytest.mark.parametrize(
+    "call", ["runtime._open_session(None, None)", "precision.to_float16(None)", "precision.to_int8(None, None)"]
+)
+def test_telemetry_is_switched_off_before_onnx_runtime_loads(call):
     environment = {name: entry for name, entry in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
-    printed = subprocess.check_output([sys.executable, "-c", PROBE.format(module=module)], env=environment, text=True)
+    printed = subprocess.check_output([sys.executable, "-c", PROBE.format(call=call)], env=environment, text=True)
     assert printed == "1\n"
