@@ -5,6 +5,7 @@ FROM python:3.11-slim
 ARG EXTRAS=""
 
 COPY pyproject.toml constraints.txt README.md LICENSE NOTICE /source/
+COPY histogate /source/histogate
 COPY pipeline /source/pipeline
 COPY dicom_io /source/dicom_io
 COPY worker /source/worker

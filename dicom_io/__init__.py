@@ -1,0 +1,1 @@
+"""Histogate's DICOM: reading, writing and the network."""

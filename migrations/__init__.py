@@ -1,0 +1,1 @@
+"""Histogate's database revisions."""

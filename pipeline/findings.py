@@ -19,6 +19,8 @@ PatchTable = NDArray[np.void]
 
 
 class Verdict(StrEnum):
+    """`benign` means that no malignancy was found. `indeterminate` always comes with a reason."""
+
     MALIGNANT = "malignant"
     BENIGN = "benign"
     INDETERMINATE = "indeterminate"

@@ -1,0 +1,1 @@
+"""Histogate's service: the queue, the database, the console and the commands."""

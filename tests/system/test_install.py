@@ -36,7 +36,7 @@ def test_the_demo_runs_from_a_wheel_built_from_a_git_url(tmp_path):
     assert {
         Path(name)
         for name in run(
-            "git", "ls-tree", "-r", "--name-only", "HEAD", "pipeline", "worker", "migrations", cwd=ROOT
+            "git", "ls-tree", "-r", "--name-only", "HEAD", "histogate", "pipeline", "worker", "migrations", cwd=ROOT
         ).split()
         if not name.endswith(".sh")
     } <= shipped

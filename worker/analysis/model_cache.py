@@ -1,5 +1,6 @@
 """The models that one process has loaded, within a memory budget."""
 
+import threading
 from pathlib import Path
 
 from cachetools import LRUCache
@@ -17,6 +18,7 @@ def runtime_of(settings: Settings) -> Runtime:
 class Models:
     def __init__(self, settings: Settings) -> None:
         self.runtime = runtime_of(settings)
+        self._lock = threading.Lock()
         budget_bytes = settings.model_memory_mb * 2**20
         # A model that is larger than the budget is kept all the same, alone.
         self.loaded: LRUCache[tuple[Path | None, float], Model] = LRUCache(
@@ -27,6 +29,7 @@ class Models:
         """The one used longest ago makes room. A bundle that was trained again is loaded again."""
         card = (folder or STARTER) / CARD_FILE
         key = (folder, card.stat().st_mtime if card.exists() else 0)
-        if key not in self.loaded:
-            self.loaded[key] = Model(folder, self.runtime)
-        return self.loaded[key]
+        with self._lock:
+            if key not in self.loaded:
+                self.loaded[key] = Model(folder, self.runtime)
+            return self.loaded[key]

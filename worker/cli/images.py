@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from worker.cli.options import AsJson, Config, Device, ModelDir, Mpp, Tissue, out, settings_from, table
+from worker.cli.options import AsJson, Config, Device, ModelDir, Mpp, Tissue, err, out, settings_from, table
 
 app = typer.Typer()
 
@@ -27,15 +27,24 @@ def analyze(
     config: Config = None,
 ) -> None:
     """Analyze files and folders without the service. Exits with 1 if any of them failed."""
-    from pipeline.analysis import Model
-    from worker.analysis.model_cache import runtime_of
-    from worker.cli.analyzing import analyze_inputs
+    from rich.progress import Progress
+
+    from worker.analysis.model_cache import Models
     from worker.intake.files.inputs import find_inputs
+    from worker.local.analysis import Analyzer
     from worker.results.formats import json_line
 
     settings, records = settings_from(config, model=model, device=device, tissue=tissue), []
-    inputs, loaded = find_inputs(paths), Model(settings.model, runtime_of(settings))
-    with closing(analyze_inputs(inputs, loaded, mpp, settings.tissue, out_dir)) as found:
+    inputs, models = find_inputs(paths), Models(settings)
+    if settings.model:
+        # A mistake in it must show whatever the files are.
+        models.get(settings.model)
+    bar = Progress(console=err, transient=True, disable=not err.is_terminal, redirect_stdout=False)
+    task = bar.add_task("Analyzing", total=1, visible=False)
+    analyzing = Analyzer(settings, models, mpp).analyze_all(
+        inputs, out_dir, lambda share: bar.update(task, completed=share, visible=share < 1), err.print
+    )
+    with bar, closing(analyzing) as found:
         for record in found:
             records.append(record)
             if as_json:

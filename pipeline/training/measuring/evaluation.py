@@ -41,12 +41,12 @@ class Evaluation:
 def evaluate_rows(
     rows: Sequence[Row], opener: Opener, model: Model, track: Track, tissue_of: Callable[[Path], str | None]
 ) -> Evaluation:
-    batch = Batch(model)
+    batch = Batch(model.threads)
 
     def run(row: Row) -> tuple[Trial, bytes] | str:
         try:
             slide = opener(row.path, row.mpp)
-            findings = batch.analyze(slide, tissue_of(row.path))
+            findings = batch.analyze(slide, model, tissue_of(row.path))
         except HistogateError as error:
             return str(error)
         judgment = Judgment(**{column.name: getattr(findings, column.name) for column in fields(Judgment)})

@@ -151,7 +151,7 @@ def test_a_label_stays_with_the_version_on_which_it_was_given(lab, unsent, tmp_p
     set_label(lab.context.database, 1, "malignant", "reviewer")
     pick(lab, unsent, PixelData=pydicom.dcmread(still(tmp_path, 3)).PixelData)
     lab.work()
-    assert [field["result_id"] for field in shown(lab)] == [1]
+    assert [field.result_id for field in shown(lab)] == [1]
     set_label(
         lab.context.database, next(row.id for row in lab.rows("review_fields") if row.result_id == 2), "normal", "r"
     )

@@ -134,7 +134,7 @@ def find_one(path: Path) -> ScanFiles:
         return damaged[0]
     inputs = [entry for entry in inputs if not entry.problem] or inputs
     if len(inputs) > 1:
-        raise UnreadableError(f"The folder holds {len(inputs)} images or slides, and a row is one.")
+        raise UnreadableError(f"The folder holds {len(inputs)} images or slides, where one is expected.")
     return inputs[0]
 
 
