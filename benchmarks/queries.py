@@ -48,6 +48,14 @@ score, 1, '[[0, 0], [9, 0], [9, 9]]' FROM n WHERE verdict <> 'benign';
 INSERT INTO deliveries (result_id, destination, artifact, refusals, status, priority, attempts, created_at,
 due_at) SELECT i, 'pacs', 'report.dcm', 0, 'delivered', 2, 1, at, at FROM n;
 
+INSERT INTO diagnoses (id, accession, container_id, patient_id, match_key, accession_key, label, standing, source,
+recorded_by, recorded_at) SELECT i, 'A' || i, '', '', 'a a' || i, 'a a' || i, CASE WHEN i % 997 = 0 THEN 'normal'
+WHEN i % 8 = 0 THEN 'malignant' ELSE 'benign' END, 'matched', 'command', 'benchmark', at FROM n
+WHERE i <= {count} / 4 + 1;
+
+INSERT INTO slide_diagnoses (id, accession_key, barcode_key, diagnosis_id, label) SELECT s.id, d.match_key,
+'b g' || s.id, d.id, d.label FROM slides s JOIN diagnoses d ON d.id = s.study_id;
+
 INSERT INTO events (at, slide_id, kind) SELECT at, i, 'analyzed' FROM n;
 
 INSERT INTO review_fields (result_id, why, x_px, y_px, width_px, height_px, artifact, mpp, malignancy, label,
@@ -106,6 +114,7 @@ def requests(count):
             f"/?status={chance.choice(['failed', 'analyzed'])}&order={chance.choice(['newest', 'suspicion'])}"
         ),
         "anomalous": lambda: f"/?anomalous={chance.choice(['yes', 'no'])}",
+        "diagnosis": lambda: f"/?diagnosis={chance.choice(['normal', 'benign', 'malignant'])}",
         "score": lambda: f"/?min_score={chance.choice([0.5, 0.99, 1])}",
         "sender": lambda: f"/?sender={chance.choice(['RARE', 'SCANNER1', 'NONE'])}",
         "model": lambda: f"/?model=model{chance.randrange(3)}",

@@ -11,7 +11,7 @@ from alembic.migration import MigrationContext
 from alembic.operations import Operations
 from sqlalchemy import Connection, TypeDecorator, create_engine
 
-from worker.storage.tables import metadata
+from worker.storage.schema import metadata
 
 
 def apply_all_migrations(connection: Connection) -> None:

@@ -1,7 +1,7 @@
 """The one analysis function: a slide in, findings out."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -40,6 +40,8 @@ from pipeline.slides.scale import scale_problem, size_problem
 from pipeline.tissue.grid import Grid
 from pipeline.tissue.survey import overview
 
+FieldListener = Callable[[Field], None]
+
 
 @dataclass(frozen=True)
 class NoModel:
@@ -58,7 +60,9 @@ class NoModel:
     def scale_problem(self, slide: Slide) -> str | None:
         return size_problem(slide)
 
-    def score(self, _examination: Examination, _stopwatch: Stopwatch, _keep: list[Field] | None) -> Scoring | None:
+    def score(
+        self, _examination: Examination, _stopwatch: Stopwatch, _keep: list[Field] | None, _on_field: FieldListener
+    ) -> Scoring | None:
         return None
 
 
@@ -91,12 +95,15 @@ class Model:
     def scale_problem(self, slide: Slide) -> str | None:
         return scale_problem(slide, self.card.mpp)
 
-    def score(self, examination: Examination, stopwatch: Stopwatch, keep: list[Field] | None) -> Scoring:
+    def score(
+        self, examination: Examination, stopwatch: Stopwatch, keep: list[Field] | None, on_field: FieldListener
+    ) -> Scoring:
         card, heads, scores = self.card, self.bundle.heads, []
         is_wasted = is_other_stain(card, examination.quality.summary.looks_like_he)
         for field in () if is_wasted else examination.fields(self.extractor, self.threads):
             with stopwatch.stage("classify"):
                 scores.append(score_field(field, card, heads))
+            on_field(field)
             if keep is not None:
                 keep.append(field)
         with stopwatch.stage("classify"):
@@ -110,17 +117,18 @@ def analyze(
     progress: Progress = lambda _share: None,
     tissue: str | None = None,
     keep: list[Field] | None = None,
+    on_field: FieldListener = lambda _field: None,
 ) -> Findings:
     """`progress` hears the share done, often. It may raise to stop the analysis. `tissue` is the organ, if known.
 
     Features take memory, so they are dropped unless `keep` is given. That empty list then receives every field,
-    and the table of patches has their features.
+    and the table of patches has their features. `on_field` sees each field as it is measured, and takes no memory.
     """
     started, stopwatch, mandate = time.perf_counter(), Stopwatch(), model.mandate(slide, tissue)
     problem = model.scale_problem(slide)
     with thread_pool(model.threads) as pool:
         examination = None if size_problem(slide) else Examination(slide, model.recipe, pool, stopwatch, progress)
-        scoring = model.score(examination, stopwatch, keep) if examination and not problem else None
+        scoring = model.score(examination, stopwatch, keep, on_field) if examination and not problem else None
         with stopwatch.stage("overview"):
             picture = overview(slide, examination.survey if examination else None, pool, lambda: progress(1))
     flaws, quality = (examination.flaws(), examination.quality.summary) if examination else (None, None)

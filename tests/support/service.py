@@ -27,6 +27,7 @@ from worker.intake.receive import Intake
 from worker.results.filters import Filters
 from worker.results.queries import find_all
 from worker.storage import tables
+from worker.storage.schema import metadata
 from worker.storage.states import ACTIVE, FINAL
 
 HISTOGATE = Path(sys.executable).with_name("histogate")
@@ -131,11 +132,11 @@ class Service:
 
     def rows(self, table):
         with self.context.database.read() as connection:
-            return connection.execute(select(tables.metadata.tables[table]).order_by("id")).all()
+            return connection.execute(select(metadata.tables[table]).order_by("id")).all()
 
     def change(self, table, **columns):
         with self.context.database.write() as connection:
-            connection.execute(update(tables.metadata.tables[table]).values(**columns))
+            connection.execute(update(metadata.tables[table]).values(**columns))
 
     def finished(self, count, timeout_s=90):
         """Waits until so many slides are in a final state, with nothing left to deliver."""

@@ -44,6 +44,7 @@ def build_record(source: str, findings: Findings, scan: Scan | None) -> Record:
         findings,
         source=source,
         status=Status.ANALYZED,
+        diagnosis=None,
         validation=track_record and _from_attributes(ValidationRecord, track_record),
         regions=tuple(regions),
         model=str(findings.model),

@@ -21,6 +21,7 @@ from pipeline.errors import ModelError, NotAnalyzableError, UnreadableError
 from worker.analysis.crops import cut_crops
 from worker.analysis.device import blaming_device, try_model
 from worker.analysis.errors import DeviceError
+from worker.analysis.keeping import FeatureKeeper
 from worker.analysis.model_cache import Models
 from worker.analysis.outputs import Outputs, build_outputs, build_record
 from worker.config.routing import rule_for, skip_reason, tissue_to_check
@@ -78,8 +79,12 @@ class AnalysisTask:
         """Returns the cause if it failed. Raises `DeviceError` if this process must end."""
         explained = (TakenAwayError, NotAnalyzableError, UnreadableError, OperationalError)
         try:
-            with self._watched(job) as watch, blaming_device(self.models, unless=explained):
-                self._analyze(job, watch)
+            with (
+                self._watched(job) as watch,
+                blaming_device(self.models, unless=explained),
+                FeatureKeeper(self.context, job) as keeper,
+            ):
+                self._analyze(job, watch, keeper)
         except TakenAwayError:
             log.info("Slide %d: the job was taken away.", job.slide_id)
         except Exception as error:
@@ -106,7 +111,7 @@ class AnalysisTask:
             log.error("Slide %d could not be analyzed.", job.slide_id, exc_info=error)
             job_lifecycle.retry_or_fail(connection, self.context.settings, job, cause)
 
-    def _analyze(self, job: Job, watch: "_Watch") -> None:
+    def _analyze(self, job: Job, watch: "_Watch", keeper: FeatureKeeper) -> None:
         context = self.context
         with context.database.read() as connection:
             if not (found := find_scans(connection, scans.c.id == job.slide_id)):
@@ -126,7 +131,10 @@ class AnalysisTask:
             raise NotAnalyzableError(reason)
         scan = scan.sized(true_mpp=rule.true_mpp, fallback_mpp=rule.mpp)
         image = open_scan(scan)
-        findings = analyze(image, model, watch.progress, tissue_to_check(context.settings, rule, scan.header, image))
+        tissue = tissue_to_check(context.settings, rule, scan.header, image)
+        keeper.start(image, model)
+        findings = analyze(image, model, watch.progress, tissue, on_field=keeper.add)
+        keeper.finish(findings.flaws, scan.header)
         if findings.corrupt_tiles and not findings.tissue_mm2:
             raise UnreadableError(f"No tissue could be read, because {findings.corrupt_tiles} tiles are corrupt.")
         outputs = Outputs()
@@ -140,6 +148,7 @@ class AnalysisTask:
         with context.database.write() as connection:
             if not store_result(connection, context.settings, rule, job, new):
                 raise TakenAwayError
+            keeper.record(connection)
         log.info(
             "Slide %d is %s, after %.1f s on %s.",
             scan_row.id,

@@ -36,6 +36,7 @@ def doctor(config: Config = None, data_dir: DataDir = None) -> None:
 def erase(
     patient_id: Annotated[str | None, typer.Argument(help="Exactly as in the images.")] = None,
     accession: Annotated[str | None, typer.Option(help="Only the slides of this accession number.")] = None,
+    barcode: Annotated[str | None, typer.Option(help="Only the glass slide with this barcode.")] = None,
     issuer: Annotated[str | None, typer.Option(help="Only those with this Issuer of Patient ID.")] = None,
     slide: Annotated[
         int | None, typer.Option(help="Only this slide, by its id.", min=1, max=2**31 - 1, metavar="ID")
@@ -44,12 +45,12 @@ def erase(
     config: Config = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Delete a patient's images, results, pictures and labels. Archives, backups and watched folders keep theirs."""
+    """Delete all that is kept of a patient, diagnoses too. Archives, backups and watched folders keep theirs."""
     from worker.upkeep import erasure
 
-    if (patient_id, accession, slide) == (None, None, None):
-        raise typer.BadParameter("give a patient ID, --accession or --slide")
-    context, wanted = open_context(config, data_dir), erasure.Wanted(patient_id, accession, issuer, slide)
+    if (patient_id, accession, barcode, slide) == (None, None, None, None):
+        raise typer.BadParameter("give a patient ID, --accession, --barcode or --slide")
+    context, wanted = open_context(config, data_dir), erasure.Wanted(patient_id, accession, issuer, slide, barcode)
     plan = erasure.plan(context, wanted)
     if plan.slides:
         groups = Counter(
@@ -57,10 +58,13 @@ def erase(
             for who in (slide.who for slide in plan.slides)
         )
         out.print(table(["patient", "issuer", "name", "accession", "slides"], ((*k, n) for k, n in groups.items())))
+    if plan.diagnoses:
+        shown = ((one.id, one.patient_id, one.accession, one.container_id, one.standing) for one in plan.diagnoses)
+        out.print(table(["diagnosis", "patient", "accession", "barcode", "standing"], shown))
     if plan.namesakes:
         err.print(
-            f"Slides {', '.join(map(str, plan.namesakes))} have no patient ID, but their files' names hold what you "
-            "gave. They are kept. See `histogate results`, and erase them with --slide."
+            f"Slides {', '.join(map(str, plan.namesakes))} have no patient ID, but their files' names or diagnoses "
+            "hold what you gave. They are kept. See `histogate results`, and erase them with --slide."
         )
     plan.check()
     if not (yes or plan.is_empty):
@@ -70,7 +74,8 @@ def erase(
     if plan.is_empty:
         raise HistogateError(f"No slide has that {wanted.in_words}.")
     strays = f", and {len(plan.stray_files)} files that had no record" if plan.stray_files else ""
-    err.print(f"Erased {len(plan.slides)} slides{strays}.")
+    diagnoses = f" and {len(plan.diagnoses)} diagnoses" if plan.diagnoses else ""
+    err.print(f"Erased {len(plan.slides)} slides{diagnoses}{strays}.")
 
 
 @db.command()

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from pipeline.errors import HistogateError
-from worker.cli import admin, encoder, images, measuring, models, monitor, operate, send, service
+from worker.cli import admin, diagnoses, encoder, images, measuring, models, monitor, operate, send, service
 from worker.cli.options import err
 
 app = typer.Typer(
@@ -21,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (service, send, images, encoder, models, measuring, monitor, operate, admin):
+for group in (service, send, images, encoder, models, measuring, monitor, operate, diagnoses, admin):
     app.add_typer(group.app)
 
 

@@ -64,6 +64,7 @@ def results(
     until: Annotated[str | None, _filter("Received on or before.", "YYYY-MM-DD")] = None,
     status: Annotated[str | None, _filter("receiving, queued, running, analyzed, skipped or failed.")] = None,
     verdict: Annotated[str | None, _filter("malignant, benign or indeterminate.")] = None,
+    diagnosis: Annotated[str | None, _filter("The lab's own: malignant, benign or normal.")] = None,
     anomalous: Annotated[bool | None, typer.Option("--anomalous/--not-anomalous", help="By the anomaly check.")] = None,
     min_score: Annotated[str | None, _filter("Lowest malignancy, from 0 to 1.", "X")] = None,
     sender: Annotated[str | None, _filter("AE title or token name.")] = None,

@@ -23,6 +23,7 @@ from dicom_io.network.peers import AE_TITLE_PATTERN
 from pipeline.errors import HistogateError
 from pipeline.model.card import model_folder
 from worker.config import sections
+from worker.config.diagnosis_terms import DiagnosisTerms
 from worker.config.sections import (
     Address,
     CustomEncoder,
@@ -69,6 +70,7 @@ class Settings(BaseSettings):
     broker_url: str | None = Field(None, pattern=r"^rediss?://", repr=False)
     min_free_gb: NonNegativeFloat = 1
     retention_days: NonNegativeFloat = 14
+    features_gb: NonNegativeFloat = 50
 
     ae_title: str = Field("HISTOGATE", pattern=f"^{AE_TITLE_PATTERN}$")
     dicom_host: str = "127.0.0.1"
@@ -91,6 +93,7 @@ class Settings(BaseSettings):
     model_memory_mb: PositiveInt = 2048
     encoder: CustomEncoder | None = None
     rules: list[Rule] = []
+    diagnosis_terms: DiagnosisTerms = DiagnosisTerms()
 
     max_attempts: PositiveInt = 4
     lease_s: PositiveFloat = 30

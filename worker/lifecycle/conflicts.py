@@ -4,6 +4,7 @@ from sqlalchemy import Connection, select
 
 from worker.lifecycle import deliveries
 from worker.lifecycle import scans as scan_lifecycle
+from worker.lifecycle.features import drop_features
 from worker.lifecycle.instances import delete_instances, leave_unread, refile
 from worker.lifecycle.jobs import cancel_jobs
 from worker.storage.database import lock
@@ -56,7 +57,7 @@ def retire(connection: Connection, scan_id: int, state: State, reason: str) -> l
     scan_lifecycle.move(connection, scan_id, state, reason, unsettled=False, incomplete=False, purged_at=now())
     cancel_jobs(connection, scan_id)
     deliveries.cancel_unsent(connection, scan_id, reason)
-    return delete_instances(connection, instances.c.slide_id == scan_id)
+    return delete_instances(connection, instances.c.slide_id == scan_id) + drop_features(connection, [scan_id])
 
 
 def erase_scans(connection: Connection, scan_ids: list[int]) -> None:
@@ -103,6 +104,7 @@ def _merge(connection: Connection, spool: Spool, held: ScanRow, other_versions: 
             smaller = [one.sop_instance_uid for one in own if one.width_px < width_px and not one.skip_reason]
             leave_unread(connection, other_version.id, smaller, REPLACED_LEVEL)
             _start_over(connection, spool, other_version, held)
+            unused += drop_features(connection, [other_version.id])
         else:
             scan_lifecycle.unsettle(connection, other_version.id)
         refile(connection, [held.id], uids, other_version.id)

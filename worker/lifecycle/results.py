@@ -33,7 +33,9 @@ def store_result(connection: Connection, settings: Settings, rule: Rule, job: Jo
     scan = scans.lock_scan(connection, job.slide_id)
     supersedes_id = None if job.shadow else scan.result_id
     own = {"job_id": job.id, "slide_id": scan.id, "shadow": job.shadow, "supersedes_id": supersedes_id}
-    columns = {name: value for name, value in asdict(new.record).items() if name not in ("source", "status")}
+    columns = {
+        name: value for name, value in asdict(new.record).items() if name not in ("source", "status", "diagnosis")
+    }
     children = {
         regions: columns.pop("regions"),
         review_fields: list(map(asdict, new.offered)),

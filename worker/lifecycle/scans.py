@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, insert, select, update
 
 from dicom_io.header import Identity
+from worker.lifecycle.diagnoses import match_scan
 from worker.storage.database import lock
 from worker.storage.history import NotFoundError, record_event
 from worker.storage.reasons import ScanReason
@@ -121,6 +122,8 @@ def move(connection: Connection, scan_id: int, state: State, reason: str | None 
         changes["score"] = result.malignancy
         changes["suspicion"] = SUSPICION_OF_VERDICT[result.verdict] + (result.malignancy or 0)
     _change(connection, scan_id, **changes | columns)
+    if "study_id" in columns or (state in RETIRED) != (scan.state in RETIRED):
+        match_scan(connection, scan_id)
     record_event(connection, state if state == State.REANALYSIS_FAILED else state.status, scan_id, reason)
 
 
@@ -206,6 +209,7 @@ def delete_unused_studies(connection: Connection, *conditions: ColumnElement[boo
 def _add(connection: Connection, columns: dict[str, Any], detail: str | None = None) -> int:
     scan_id: int = connection.execute(insert(scans).returning(scans.c.id), columns).scalar_one()
     record_event(connection, State.RECEIVING, scan_id, detail)
+    match_scan(connection, scan_id)
     return scan_id
 
 

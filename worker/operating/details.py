@@ -8,6 +8,7 @@ from sqlalchemy import Connection, select
 from worker.operating.attention import Removal, removals
 from worker.results.queries import load_record
 from worker.results.record import ServiceRecord
+from worker.storage.diagnoses import Diagnosis, diagnosis_of_scan
 from worker.storage.places import fields_to_show
 from worker.storage.replacements import is_of_replaced_version
 from worker.storage.rows import OfferedField, fetch
@@ -71,6 +72,8 @@ class Details(ServiceRecord):
     deliveries: list[PastDelivery]
     results: list[PastResult]
     history: list[Event]
+    # The one that gave it its `diagnosis`, or one that is in conflict.
+    diagnosed_by: Diagnosis | None
 
 
 def load_details(connection: Connection, slide_id: int) -> Details:
@@ -97,4 +100,5 @@ def load_details(connection: Connection, slide_id: int) -> Details:
         deliveries=fetch(connection, PastDelivery, sent.where(own_results).order_by(deliveries.c.id)),
         results=fetch(connection, PastResult, past.order_by(results.c.id)),
         history=fetch(connection, Event, history.order_by(events.c.id)),
+        diagnosed_by=diagnosis_of_scan(connection, slide_id),
     )

@@ -28,6 +28,7 @@ class Filters(BaseModel):
     )
     status: Status | None = None
     verdict: Literal["malignant", "benign", "indeterminate"] | None = None
+    diagnosis: Literal["malignant", "benign", "normal"] | None = Field(None, description="The lab's own diagnosis")
     anomalous: bool | None = None
     min_score: float | None = Field(None, ge=0, le=1, description="Lowest malignancy; leaves out unfamiliar images")
     sender: str | None = Field(None, description="AE title or token name")
@@ -47,7 +48,9 @@ class Filters(BaseModel):
         if any("\0" in str(entry) for entry in typed.values()):
             raise ValueError("a filter cannot hold a null character")
         return typed | {
-            name: str(typed[name]).strip().lower() for name in ("status", "verdict", "order") if name in typed
+            name: str(typed[name]).strip().lower()
+            for name in ("status", "verdict", "diagnosis", "order")
+            if name in typed
         }
 
     @model_validator(mode="after")

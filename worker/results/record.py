@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from pipeline.findings import Point, RegionKind, TrackRecord, Verdict
+from pipeline.model.card import Label
 from worker.storage.states import State, Status
 
 
@@ -101,6 +102,11 @@ class Record:
     model: str | None = _field("The bundle, as `name@hash`", csv=19, webhook=True)
     device: str | None = _field("`cpu` or `cuda`, as it really ran", csv=20)
     seconds: dict[str, float] | None = _field("Time per stage, summed over threads, and the `total` by the clock")
+    diagnosis: Label | None = _field(
+        "The lab's own: `normal`, `benign` or `malignant`. It is the glass slide's if that has one, or else the "
+        "case's. Null while there is none or it is in conflict, and outside the service",
+        csv=24,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

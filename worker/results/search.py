@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnCollection, ColumnElement, Connection, Select, and_, or_, select, true, tuple_
 
 from worker.results.filters import FilterError, Filters
+from worker.storage.learning_tables import slide_diagnoses
 from worker.storage.tables import LEADING_FILTERS, MAX_ID, SUSPICION_OF_VERDICT, WORKLIST_COLUMNS, scans, studies
 
 FEW_SLIDES = 5000
@@ -88,8 +89,14 @@ def _conditions(
     yield from (columns[name].in_(wanted) for name, wanted in equalities.items())
     if filters.since or filters.until:
         yield and_(*_days(columns, filters))
+    if filters.diagnosis:
+        yield _diagnosed(filters.diagnosis).where(slide_diagnoses.c.id == columns.id).exists()
     if filters.min_score is not None:
         yield columns.score >= filters.min_score
+
+
+def _diagnosed(label: str) -> Select[int]:
+    return select(slide_diagnoses.c.id).where(slide_diagnoses.c.label == label)
 
 
 def _spans(filters: Filters) -> dict[str, Span]:
@@ -116,6 +123,8 @@ def _unserved(
     for name in LEADING_FILTERS["suspicion"]:
         if name in equalities and name != leader:
             yield scans.c[name].in_(equalities[name]), "suspicion" if len(equalities[name]) == 1 else None
+    if filters.diagnosis:
+        yield scans.c.id.in_(_diagnosed(filters.diagnosis)), None
     yield from ((and_(*span), own_order) for own_order, span in _spans(filters).items() if own_order != order)
     if filters.min_score is not None and not filters.verdict:
         yield or_(*(and_(*_scores(verdict, filters.min_score)) for verdict in SUSPICION_OF_VERDICT)), None

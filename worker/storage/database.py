@@ -3,11 +3,11 @@
 import threading
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from alembic import command
 from alembic.config import Config
@@ -21,6 +21,8 @@ from worker.config.settings import Settings
 
 # By its place and not by its name, which another package on the path may have too.
 MIGRATIONS = Path(__file__).parents[2] / "migrations"
+Item = TypeVar("Item")
+
 SQLITE_FILE = "histogate.db"
 SQLITE_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
 
@@ -121,6 +123,11 @@ class Database:
             raise DatabaseError(
                 f"The database has revision {revision}, and this release knows only {head}. Upgrade Histogate."
             )
+
+
+def batches(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
+    """A statement takes only so many parameters."""
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def lock(connection: Connection, name: str) -> None:

@@ -1,10 +1,11 @@
-"""The folder that holds received instances, under random names that say nothing about them."""
+"""The folder that holds received instances and kept features, under random names that say nothing about them."""
 
 import hashlib
 import os
 import shutil
 import struct
 import time
+import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from worker.storage.database import SQLITE_FILE
 
 CHUNK_BYTES = 2**20
 META_LENGTH_AT = 140
+FEATURES, FEATURES_SUFFIX = "features", ".features"
 OWN_ENTRIES = ("spool", "broker", SQLITE_FILE)
 
 # Backfill stops well before the live feed would be refused.
@@ -35,6 +37,11 @@ def data_folder(settings: Settings) -> Path:
     return path if is_shared else private_folder(path)
 
 
+def relative_path(file_name: str) -> Path:
+    """Features outlive the images, so they lie apart from them."""
+    return Path(FEATURES if file_name.endswith(FEATURES_SUFFIX) else "", file_name[:2], file_name)
+
+
 class Spool:
     def __init__(self, settings: Settings) -> None:
         self.folder = private_folder(data_folder(settings) / "spool")
@@ -43,16 +50,29 @@ class Spool:
         self.converting = private_folder(self.folder / "converting")
 
     def path(self, file_name: str) -> Path:
-        return self.folder / file_name[:2] / file_name
+        return self.folder / relative_path(file_name)
 
     def keep(self, synced: Path) -> Path:
-        target = self.path(synced.name)
-        if not target.parent.exists():
-            private_folder(target.parent)
-            sync_to_disk(self.folder)
+        target = self._prepared_path(synced.name)
         synced.rename(target)
         sync_to_disk(target.parent)
         return target
+
+    def new_feature_file(self, scan_id: int) -> Path:
+        """The name ends in the scan's id, so that an erasure finds a file that a crash left without a row."""
+        return self._prepared_path(f"{uuid.uuid4().hex}-{scan_id}{FEATURES_SUFFIX}")
+
+    def feature_files(self) -> dict[str, int]:
+        """Each name with its scan's id."""
+        paths = self.folder.glob(f"{FEATURES}/??/*{FEATURES_SUFFIX}")
+        return {path.name: int(owner) for path in paths if (owner := path.stem.rpartition("-")[2]).isdecimal()}
+
+    def _prepared_path(self, file_name: str) -> Path:
+        path = self.path(file_name)
+        for folder in (path.parent.parent, path.parent):
+            if not folder.exists():
+                sync_to_disk(private_folder(folder).parent)
+        return path
 
     def remove(self, file_names: Iterable[str | None]) -> None:
         for file_name in filter(None, file_names):

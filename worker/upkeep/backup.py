@@ -8,7 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
-from sqlalchemy import select
+from sqlalchemy import Connection, inspect, select
 from sqlalchemy.exc import DBAPIError
 
 from pipeline.digests import file_sha256
@@ -18,10 +18,12 @@ from worker.context import Context
 from worker.lifecycle.deliveries import having, hold_for_review, stop_running
 from worker.lifecycle.scans import require_review
 from worker.storage.database import SQLITE_FILE, Database, DatabaseError
+from worker.storage.learning_tables import slide_features
 from worker.storage.reasons import ReviewReason
-from worker.storage.spool import Spool, dataset_bytes, private_folder, sync_to_disk
+from worker.storage.schema import metadata
+from worker.storage.spool import Spool, dataset_bytes, private_folder, relative_path, sync_to_disk
 from worker.storage.states import OPEN_DELIVERIES, RETIRED, State, Status
-from worker.storage.tables import deliveries, instances, metadata, now, results, scans
+from worker.storage.tables import deliveries, instances, now, results, scans
 from worker.upkeep.copying import copy_rows, require_empty
 from worker.upkeep.ids import skip_used_ids
 from worker.upkeep.retention import adopt, unrecorded_files
@@ -59,7 +61,7 @@ def back_up(context: Context, folder: Path) -> None:
         with _opened(folder / PARTIAL_FILE) as copy:
             copy_rows(context.database, copy.upgrade(revision))
             with copy.read() as connection:
-                slide_of_file = {row.file_name: row.slide_id for row in connection.execute(NAMED_FILES)}
+                slide_of_file = _named_files(connection)
         digests = {name: _copy_file(context.spool.path(name), spool) for name in slide_of_file}
         manifest = Manifest(database_sha256=file_sha256(folder / PARTIAL_FILE), spool_sha256=digests)
         (folder / MANIFEST_FILE).touch(0o600)
@@ -71,7 +73,7 @@ def back_up(context: Context, folder: Path) -> None:
         raise HistogateError(f"The backup failed, and {folder} cannot be restored: {_cause(error)}.") from error
     # A file that has no row any more was purged since the snapshot.
     with context.database.read() as connection:
-        lost = {row.slide_id for row in connection.execute(NAMED_FILES) if digests.get(row.file_name, "") is None}
+        lost = {slide_id for name, slide_id in _named_files(connection).items() if digests.get(name, "") is None}
     if lost:
         raise HistogateError(
             f"The backup is written and can be restored, but the spool itself lacks files of {_slides(lost)}."
@@ -92,34 +94,44 @@ def restore(folder: Path, context: Context) -> bool:
             else:
                 absent = _check_by_rows(folder, database, context.settings)
             with database.read() as connection:
-                files = connection.execute(NAMED_FILES).all()
+                files, images = _named_files(connection), set(connection.scalars(NAMED_FILES))
+            if not manifest:
+                absent |= {name for name in files.keys() - images if not _spool_file(folder, name).exists()}
             is_own_folder = folder.samefile(context.settings.data_dir)
-            is_outlived = not is_own_folder and _has_changed(context.spool, {file.file_name for file in files}, absent)
+            is_outlived = not is_own_folder and _has_changed(context.spool, images, absent)
             if is_outlived:
                 _hold_unsent(database)
-            for file in (file for file in files if file.file_name not in absent):
-                if (target := context.spool.path(file.file_name)).exists():
+            for name in (name for name in files if name not in absent):
+                if (target := context.spool.path(name)).exists():
                     digest: str | None = file_sha256(target)
                 else:
                     if not target.parent.exists():
                         undo.callback(_remove_if_empty, target.parent)
                     # Left behind without its row, it would be taken in as a live image.
                     undo.callback(target.unlink, missing_ok=True)
-                    digest = _copy_file(_spool_file(folder, file.file_name), context.spool)
-                if digest is None or (manifest and digest != manifest.spool_sha256.get(file.file_name)):
+                    digest = _copy_file(_spool_file(folder, name), context.spool)
+                if digest is None or (manifest and digest != manifest.spool_sha256.get(name)):
                     flaw = "is damaged" if digest else "is missing"
-                    raise BrokenBackupError(folder, f"the file {file.file_name} of slide {file.slide_id} {flaw}.")
+                    raise BrokenBackupError(folder, f"the file {name} of slide {files[name]} {flaw}.")
             copy_rows(database, context.database)
             undo.pop_all()
     except (OSError, DBAPIError) as error:
         raise HistogateError(f"Nothing was restored: {_cause(error)}.") from error
     with context.database.write() as connection:
         skip_used_ids(connection)
-    if without_files := {file.slide_id for file in files if file.file_name in absent}:
+    if without_files := {slide_id for name, slide_id in files.items() if name in absent}:
         log.warning("Files of %s were gone when the backup was made.", _slides(without_files))
     if is_outlived:
         adopt(context, unrecorded_files(context))
     return is_outlived
+
+
+def _named_files(connection: Connection) -> dict[str, int]:
+    """Images and features, each with its slide's id. An earlier revision has no features."""
+    named = {row.file_name: row.slide_id for row in connection.execute(NAMED_FILES)}
+    if inspect(connection).has_table(slide_features.name):
+        named |= {row.file_name: row.id for row in connection.execute(select(*slide_features.c["file_name", "id"]))}
+    return named
 
 
 def _has_changed(spool: Spool, named: set[str], absent: set[str]) -> bool:
@@ -224,7 +236,7 @@ def _opened(path: Path) -> Iterator[Database]:
 
 def _spool_file(folder: Path, file_name: str) -> Path:
     """Opening the folder as a `Spool` would write to it."""
-    return folder / "spool" / file_name[:2] / file_name
+    return folder / "spool" / relative_path(file_name)
 
 
 def _copy_file(source: Path, spool: Spool) -> str | None:

@@ -4,7 +4,9 @@ from sqlalchemy import Connection, Table, column, func, insert, inspect, select,
 
 from pipeline.errors import HistogateError
 from worker.storage.database import Database
-from worker.storage.tables import metadata, output_files, scans, workers
+from worker.storage.learning_tables import diagnoses
+from worker.storage.schema import metadata
+from worker.storage.tables import output_files, scans, workers
 
 ROWS_AT_ONCE, ARTIFACTS_AT_ONCE = 5000, 50
 
@@ -13,6 +15,8 @@ def require_empty(database: Database) -> None:
     with database.read() as connection:
         if connection.scalar(select(scans.c.id).limit(1)):
             raise HistogateError(f"{database.name} holds slides already. Use an empty database.")
+        if inspect(connection).has_table(diagnoses.name) and connection.scalar(select(diagnoses.c.id).limit(1)):
+            raise HistogateError(f"{database.name} holds diagnoses already. Use an empty database.")
 
 
 def copy_rows(source: Database, target: Database) -> None:

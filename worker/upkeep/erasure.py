@@ -16,13 +16,19 @@ from worker.context import Context
 from worker.intake.folders.ledger import mark_erased
 from worker.lifecycle.conflicts import erase_scans
 from worker.lifecycle.deliveries import MAY_HAVE_ARRIVED
+from worker.lifecycle.diagnoses import delete_diagnoses, lock_diagnoses
 from worker.lifecycle.scans import IN_USE, delete_unused_studies, find_scans
 from worker.operating.actions import UNSORTED, may_hold_rescan
 from worker.storage.database import lock
+from worker.storage.diagnoses import Diagnosis
 from worker.storage.history import record_event
+from worker.storage.identifiers import Identifiers, key_of
 from worker.storage.instances import file_names, identity_of
+from worker.storage.learning_tables import diagnoses as diagnosis_table
+from worker.storage.learning_tables import slide_diagnoses
 from worker.storage.states import DeliveryStatus, State
 from worker.storage.tables import deliveries, results, scans, studies
+from worker.upkeep.erased_diagnoses import diagnoses_to_erase
 from worker.upkeep.retention import unrecorded_files
 
 
@@ -34,10 +40,18 @@ class Wanted:
     accession: str | None = None
     issuer: str | None = None
     slide_id: int | None = None
+    barcode: str | None = None
+
+    @property
+    def identifiers(self) -> Identifiers:
+        """Those of the diagnoses that go even without a scan. An id, or an empty value, names none."""
+        given = (self.accession, self.barcode, self.patient_id)
+        return Identifiers() if self.slide_id or "" in given else Identifiers(*(value or "" for value in given))
 
     @property
     def in_words(self) -> str:
         given = {"patient ID": self.patient_id, "accession": self.accession, "issuer": self.issuer, "id": self.slide_id}
+        given["barcode"] = self.barcode
         return " and ".join(name for name, value in given.items() if value is not None)
 
     @property
@@ -48,7 +62,9 @@ class Wanted:
     def matches(self, header: Dataset) -> bool:
         who = identity(header)
         given = ((self.patient_id, who.patient_id), (self.accession, who.accession), (self.issuer, who.issuer))
-        stated = [value and value == own for value, own in given if value is not None]
+        stated = [
+            value and value == own for value, own in (*given, (self.barcode, who.container_id)) if value is not None
+        ]
         return self.slide_id is None and bool(stated) and all(stated)
 
 
@@ -59,6 +75,10 @@ class PlannedSlide:
     source: str
     who: Identity
 
+    @property
+    def identifiers(self) -> Identifiers:
+        return Identifiers(self.who.accession, self.who.container_id, self.who.patient_id)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -68,12 +88,13 @@ class Plan:
     stray_files: list[Path]
     # What must be done first, if anything.
     obstacle: str | None
-    # Slides without a patient ID whose file's name holds what was asked for. To erase them would be a guess.
+    # Slides without a patient ID whose file's name or diagnosis holds what was asked for. Erasing would be a guess.
     namesakes: list[int]
+    diagnoses: list[Diagnosis]
 
     @property
     def is_empty(self) -> bool:
-        return not (self.slides or self.stray_files)
+        return not (self.slides or self.stray_files or self.diagnoses)
 
     def check(self) -> None:
         if len({slide.who.patient_id for slide in self.slides} - {""}) > 1:
@@ -89,6 +110,8 @@ def plan(context: Context, wanted: Wanted) -> Plan:
     own: list[ColumnElement[bool]] = [of_studies] if wanted.of_studies else []
     if wanted.slide_id is not None:
         own.append(scans.c.id == wanted.slide_id)
+    if wanted.barcode is not None:
+        own.append((scans.c.container_id == wanted.barcode) & (scans.c.container_id != ""))
     with context.database.read() as connection:
         found = [
             PlannedSlide(scan.id, scan.study_id, scan.source, identity_of(connection, context.spool, scan))
@@ -98,8 +121,9 @@ def plan(context: Context, wanted: Wanted) -> Plan:
         slide_ids = [slide.id for slide in found]
         obstacle = _obstacle(connection, wanted, slide_ids)
         namesakes = sorted(set(_namesakes(connection, wanted)) - set(slide_ids))
+        diagnoses = _diagnoses(connection, wanted, found)
     strays = list(_stray_files(context, wanted, {slide.source for slide in found}))
-    return Plan(wanted, found, strays, obstacle, namesakes)
+    return Plan(wanted, found, strays, obstacle, namesakes, diagnoses)
 
 
 def erase(context: Context, planned: Plan, actor: str) -> None:
@@ -117,15 +141,25 @@ def erase(context: Context, planned: Plan, actor: str) -> None:
         for path in planned.stray_files:
             path.unlink(missing_ok=True)
         context.spool.remove(file_names(connection, *slide_ids))
+        # By their names, which also finds those that a crash left without a row.
+        context.spool.remove(name for name, owner in context.spool.feature_files().items() if owner in slide_ids)
         mark_erased(connection, slide_ids)
+        lock_diagnoses(connection)
+        diagnoses = _diagnoses(connection, planned.wanted, planned.slides)
         erase_scans(connection, slide_ids)
+        delete_diagnoses(connection, diagnoses, [slide.identifiers for slide in planned.slides])
         if of_studies := planned.wanted.of_studies:
             delete_unused_studies(connection, *of_studies)
         if not planned.is_empty:
-            record_event(connection, "erase", detail=f"{len(slide_ids)} slides of one patient.", actor=actor)
+            detail = f"{len(slide_ids)} slides and {len(diagnoses)} diagnoses of one patient."
+            record_event(connection, "erase", detail=detail, actor=actor)
     _empty_write_ahead_log(context)
     if late := plan(context, planned.wanted).slides:
         raise HistogateError(f"{len(late)} more slides arrived meanwhile. Run the command again to erase them too.")
+
+
+def _diagnoses(connection: Connection, wanted: Wanted, slides: list[PlannedSlide]) -> list[Diagnosis]:
+    return diagnoses_to_erase(connection, wanted.identifiers, {slide.id: slide.identifiers for slide in slides})
 
 
 def _obstacle(connection: Connection, wanted: Wanted, slide_ids: list[int]) -> str | None:
@@ -145,7 +179,7 @@ def _obstacle(connection: Connection, wanted: Wanted, slide_ids: list[int]) -> s
             f"report afterwards. Pick or discard slide {held[0].id} first."
         )
     # A rescan is the same patient's, but it is another slide and may have another accession.
-    if wanted.slide_id is not None or wanted.accession is not None:
+    if wanted.slide_id is not None or wanted.accession is not None or wanted.barcode is not None:
         for scan in filter(may_hold_rescan, find_scans(connection, scans.c.id.in_(slide_ids))):
             return f"Slide {scan.id}: {UNSORTED}"
     return None
@@ -153,6 +187,9 @@ def _obstacle(connection: Connection, wanted: Wanted, slide_ids: list[int]) -> s
 
 def _namesakes(connection: Connection, wanted: Wanted) -> Iterator[int]:
     unidentified = select(scans.c.id, scans.c.file_path).join(studies).where(studies.c.patient_id == "")
+    if wanted.patient_id:
+        named = diagnosis_table.c.patient_key == key_of(wanted.patient_id)
+        yield from connection.scalars(unidentified.join(slide_diagnoses).join(diagnosis_table).where(named))
     for given in filter(None, (wanted.patient_id, wanted.accession)):
         for slide_id, path in connection.execute(
             unidentified.where(scans.c.file_path.contains(given, autoescape=True))

@@ -5,12 +5,13 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Connection, func, select, text
 
+from worker.storage.learning_tables import diagnoses
 from worker.storage.tables import MAX_ID, deliveries, now, results, review_fields, scans
 
 log = logging.getLogger(__name__)
 
 # The webhook and the API show their ids.
-PUBLIC_TABLES = (scans, results, deliveries, review_fields)
+PUBLIC_TABLES = (diagnoses, scans, results, deliveries, review_fields)
 # Nothing records how far the lost database had counted, and one backup may be restored twice. So ids go on from a
 # count that the clock drives faster than a lab does. Changing either constant could take it backwards.
 COUNT_STARTED_AT, IDS_PER_S = datetime(2025, 1, 1, tzinfo=UTC), 4

@@ -17,6 +17,7 @@ from worker.storage.database import lock
 from worker.storage.instances import load_instances
 from worker.storage.states import ACTIVE, OPEN_DELIVERIES, State
 from worker.storage.tables import deliveries, instances, jobs, now, results, scans
+from worker.upkeep.feature_limit import limit_features, remove_unrecorded_features
 
 BATCH_SIZE = 200
 # Far longer than any transaction between a file's arrival and its row.
@@ -51,7 +52,8 @@ def purge(context: Context) -> None:
                 purge_files(connection, slide.id, remains)
             context.spool.remove(remains)
         if len(batch) < BATCH_SIZE:
-            return
+            break
+    limit_features(context)
 
 
 def unrecorded_files(context: Context) -> list[Path]:
@@ -64,6 +66,7 @@ def unrecorded_files(context: Context) -> list[Path]:
 
 def adopt_unrecorded(context: Context) -> None:
     context.spool.remove_abandoned_conversions(after_s=UNRECORDED_AFTER_S)
+    remove_unrecorded_features(context)
     adopt(context, [path for path in unrecorded_files(context) if _age_s(path) > UNRECORDED_AFTER_S])
 
 

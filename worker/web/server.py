@@ -20,7 +20,7 @@ from worker.context import Context
 from worker.operating.actions import ActionError
 from worker.results.filters import explain_problems
 from worker.storage.history import NotFoundError
-from worker.web import api, health, pages, sign_in, stow
+from worker.web import api, diagnoses, health, pages, sign_in, stow
 from worker.web.access import OPEN_PATHS, guard
 
 STATUS_OF_ERROR: dict[type[Exception], int] = {NotFoundError: 404, ActionError: 409}
@@ -43,7 +43,7 @@ def create_app(context: Context, ready: Callable[[], None] = lambda: None) -> Fa
     )
     app.state.context = context
     app.middleware("http")(guard)
-    for module in (api, stow, health, sign_in, pages):
+    for module in (api, diagnoses, stow, health, sign_in, pages):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (HTTPException, RequestValidationError, HistogateError, OperationalError):
