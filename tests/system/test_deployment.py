@@ -26,7 +26,8 @@ def test_no_password_has_a_default_and_the_image_does_not_run_as_root():
     assert set(re.findall(r"\$\{\w*PASSWORD(..)", text)) == {":?"}
     assert re.findall(r"^USER (\w+)", dockerfile, re.MULTILINE) == ["histogate"]
     copied = [name for line in re.findall(r"^COPY (.*) \S+$", dockerfile, re.MULTILINE) for name in line.split()]
-    assert all((ROOT / name).exists() for name in copied)
+    for name in copied:
+        assert (ROOT / name).exists()
     assert {path.parent.name for path in ROOT.glob("*/__init__.py")} - {"benchmarks"} <= set(copied)
 
 
@@ -44,7 +45,9 @@ def test_the_units_and_alerts_pass_their_own_tools(tmp_path):
 def test_a_unit_leaves_the_settings_file_in_charge(name):
     lines = [line.partition("=") for line in (DEPLOY / name).read_text().splitlines() if not line.startswith("#")]
     options = {key: setting for key, _, setting in lines}
-    assert not any("HISTOGATE_" in setting for key, _, setting in lines if key == "Environment")
+    for key, _, setting in lines:
+        if key == "Environment":
+            assert "HISTOGATE_" not in setting
     assert options["ProtectSystem"] != "strict"
     assert "NoNewPrivileges" not in options
 

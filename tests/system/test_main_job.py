@@ -36,9 +36,8 @@ def test_real_images_end_as_valid_reports_in_a_real_archive(service, stack, data
     for record in records:
         (report,) = (report for report in reports if record["source"] in evidence_of(report))
         is_slide = record["source"] == read_header(slide[0]).SeriesInstanceUID
-        assert (report.StudyInstanceUID, report.PatientID) == (
-            (read_header(slide[0]).StudyInstanceUID, "") if is_slide else ("1.2.3.20", "P-20")
-        )
+        assert report.StudyInstanceUID == (read_header(slide[0]).StudyInstanceUID if is_slide else "1.2.3.20")
+        assert report.PatientID == ("" if is_slide else "P-20")
         assert verdict_of(report) == record["verdict"]
         assert record["delivery"] == "delivered"
         assert malignancy_of(report) == (pytest.approx(record["malignancy"], abs=1e-5) if record["familiar"] else None)
@@ -49,7 +48,8 @@ def test_real_images_end_as_valid_reports_in_a_real_archive(service, stack, data
     direct = json_lines(histogate("analyze", *images[::3], "--mpp", 0.65, "--json").stdout)
     scores = [record["malignancy"] for record in records]
     assert any(one["malignancy"] for one in direct)
-    assert all(pytest.approx(one["malignancy"], abs=1e-5) in scores for one in direct)
+    for one in direct:
+        assert pytest.approx(one["malignancy"], abs=1e-5) in scores
 
 
 def test_real_slides_come_by_send_and_by_folder_and_the_archive_has_what_each_report_cites(
@@ -70,7 +70,8 @@ def test_real_slides_come_by_send_and_by_folder_and_the_archive_has_what_each_re
         reports, images = ([orthanc.download(one) for one in orthanc.held(modality)] for modality in ("SR", "SM"))
 
     assert "WARNING" not in lab.log
-    assert not any(name in lab.log for name in watched)
+    for name in watched:
+        assert name not in lab.log
     assert {record["container_id"] for record in records if record["sender"] == "scans"} == set(watched)
     assert sorted(report.PatientID for report in reports) == ["P-1", "P-1", "P-2", "P-2"]
     assert len({report.StudyInstanceUID for report in reports}) == 2

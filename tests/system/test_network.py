@@ -92,7 +92,8 @@ def test_rules_choose_models_destinations_and_what_reaches_the_record(service, m
             headers["Histogate-Signature"]
             == "sha256=" + hmac.new(b"sixteen letters long", signed, "sha256").hexdigest()
         )
-        assert not any(secret in body for secret in (b"P-0", b"Synthetic^", b"ACC-"))
+        for secret in (b"P-0", b"Synthetic^", b"ACC-"):
+            assert secret not in body
 
 
 def test_without_the_archives_commitment_a_report_is_not_delivered(service, tmp_path):

@@ -19,7 +19,8 @@ def test_each_slide_file_ends_as_one_complete_scan_with_one_report(service, arch
     records = lab.finished(len(paths))
     assert [record["container_id"] for record in records] == [path.stem for path in paths]
     assert {record["status"] for record in records} == {"analyzed"}
-    assert not any(slide.incomplete for slide in lab.rows("slides"))
+    for slide in lab.rows("slides"):
+        assert not slide.incomplete
     assert len(lab.rows("jobs")) == len(archive.reports) == len(paths)
     assert [error for report in archive.reports for error in validator_errors(report, tmp_path)] == []
     direct = json_lines(histogate("analyze", *paths, "--model", model_dir, "--json").stdout)

@@ -72,7 +72,8 @@ def assert_whole(lab, old, archive):
         if found and name != "workers"
     }
     before = stored_rows(Database(f"sqlite:///file:{old}/backup/histogate.db?immutable=1&uri=true"), like)
-    assert all(before[name] for name in ("regions", "artifacts", "deliveries", "review_fields", "events"))
+    for name in ("regions", "artifacts", "deliveries", "review_fields", "events"):
+        assert before[name]
     assert stored_rows(lab.context.database, like) == before
     assert files_in(lab.context.spool.folder) == files_in(old / "backup/spool")
 

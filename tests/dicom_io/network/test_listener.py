@@ -188,7 +188,8 @@ def test_tls_needs_a_client_certificate_and_a_silent_peer_blocks_nobody(listen, 
     with socket.create_connection(("127.0.0.1", running.port)):
         assert running.send(path, tls=tls.context(server=False)) == [None]
     strangers = [None, ssl.create_default_context(cafile=tls.authority), foreign.context(server=False)]
-    assert all(running.send(path, tls=context)[0] for context in strangers)
+    for context in strangers:
+        assert running.send(path, tls=context)[0]
     assert len(running.digests) == 1
 
 

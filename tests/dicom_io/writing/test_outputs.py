@@ -114,7 +114,8 @@ def test_the_report_has_the_form_that_slim_draws(tmp_path, lesion_slide, finding
         assert group.finding_type
         assert group.roi.frame_of_reference_uid == header.FrameOfReferenceUID
         assert group.roi.value.min() >= 0
-        assert all(measurement.name.scheme_designator != "SCT" for measurement in group.get_measurements())
+        for measurement in group.get_measurements():
+            assert measurement.name.scheme_designator != "SCT"
 
 
 def test_a_slides_report_quotes_the_validation_and_claims_no_probability(lesion_slide, findings):

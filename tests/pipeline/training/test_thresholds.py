@@ -123,4 +123,5 @@ def test_two_right_slides_prove_little():
     found = intervals(right)
     assert found["image_accuracy"] == pytest.approx((0.158, 1), abs=0.001)
     assert found["auc"] == pytest.approx((0.025, 1))
-    assert all(high - low > 0.8 for low, high in found.values())
+    for low, high in found.values():
+        assert high - low > 0.8

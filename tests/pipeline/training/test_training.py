@@ -132,7 +132,8 @@ def test_training_is_repeatable_and_no_split_shares_a_patient(tmp_path, rows, mo
         card, _ = TRAINING.run(rows, tmp_path / name)
     assert load_bundle(tmp_path / "a").identity == load_bundle(tmp_path / "b").identity
     assert len(splits) > 100
-    assert not any(fitted & tested for fitted, tested in splits)
+    for fitted, tested in splits:
+        assert not fitted & tested
     assert card.patients == {"malignant": 5, "normal": 5}
     assert card.mpp == 2.0
     assert card.cross_validation["auc"] > 0.95
@@ -149,7 +150,8 @@ def test_labels_that_mean_nothing_give_no_verdicts(tmp_path, rows, aggregation):
     model = Model(tmp_path, Runtime("cpu"))
     found = [analyze(open_one(row.path, row.mpp), model) for row in rows[:12]]
     assert {findings.verdict for findings in found} == {"indeterminate"}
-    assert all("no better than chance" in findings.reason for findings in found)
+    for findings in found:
+        assert "no better than chance" in findings.reason
 
 
 def test_normal_images_alone_give_an_anomaly_only_model(tmp_path, rows):
@@ -192,7 +194,8 @@ def test_the_papers_options_train_and_evaluate(tmp_path, rows, aggregation):
     assert 0.8 < figures["patch_accuracy"] < figures["subtype_balanced_accuracy"] == 1
     assert figures["intervals"]["image_accuracy"][0] < figures["image_accuracy"]
     page = (tmp_path / "page.html").read_text()
-    assert all(title in page for title in ("ROC", "Calibration", "Confusion matrix", "Anomaly histogram"))
+    for title in ("ROC", "Calibration", "Confusion matrix", "Anomaly histogram"):
+        assert title in page
     assert page.count("data:image/jpeg") == 1
 
 

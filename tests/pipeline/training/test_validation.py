@@ -65,7 +65,8 @@ def test_the_page_shows_each_mistake_and_each_slide(validate, rows, tmp_path):
     page = (tmp_path / "validated/validation.html").read_text()
     assert page.count("data:image/jpeg") == 1
     assert "Row 2: labeled malignant" in page
-    assert all(f"<td>row {number}<" in page for number in range(2, 20))
+    for number in range(2, 20):
+        assert f"<td>row {number}<" in page
 
 
 def test_no_file_of_the_bundle_names_a_patient_or_a_slide(model_dir):

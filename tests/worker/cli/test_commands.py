@@ -14,6 +14,7 @@ import openslide
 import pydicom.data
 import pytest
 from PIL import Image
+from worker.cli.analyzing import analyze_inputs
 
 from pipeline.analysis import analyze
 from pipeline.encoders.runtime import has_gpu
@@ -23,7 +24,6 @@ from tests.support.servers import Orthanc, program
 from tests.support.service import histogate, invoke, json_lines
 from tests.support.slides import Level, difference, open_slide, pixels_of
 from tests.support.waiting import eventually, free_port
-from worker.cli.analyzing import analyze_inputs
 from worker.intake.files.inputs import find_inputs
 
 
@@ -216,4 +216,5 @@ def test_doctor_says_what_fails_and_how_to_mend_it(service, tmp_path):
     broken = lab.run("doctor")
     assert broken.exit_code == 1
     assert broken.stdout.count("FAIL") == (5 if has_gpu() else 6)
-    assert all(words in broken.stdout for words in ("Start Redis", "Free some space", "knows us as HISTOGATE"))
+    for words in ("Start Redis", "Free some space", "knows us as HISTOGATE"):
+        assert words in broken.stdout

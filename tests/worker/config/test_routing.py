@@ -73,10 +73,8 @@ def test_another_tissue_or_stain_is_skipped_unless_a_rule_names_a_model(tmp_path
 
 
 def test_the_real_slides_stain_suits_the_starter(data):
-    assert all(
-        skip_reason(Rule(name=""), read_header(path), read_card(None), None) is None
-        for path in data.glob("dicom/wsidicomizer/*")
-    )
+    for path in data.glob("dicom/wsidicomizer/*"):
+        assert skip_reason(Rule(name=""), read_header(path), read_card(None), None) is None
 
 
 def test_models_are_kept_within_the_memory_budget(monkeypatch, tmp_path):

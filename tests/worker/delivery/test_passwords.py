@@ -25,9 +25,12 @@ def test_a_report_is_delivered_with_a_password_that_shows_nowhere(service, tmp_p
         lab.take(still(tmp_path))
         assert lab.work()[0]["delivery"] == "delivered"
         shown = [caplog.text, lab.run("doctor").stdout, lab.run("status").stdout, metrics(lab.context).body.decode()]
-    assert all("lab@127.0.0.1" in text for text in shown)
+    for text in shown:
+        assert "lab@127.0.0.1" in text
     assert "s3cret" not in "".join([*shown, repr(lab.settings), repr(lab.settings.archives)])
-    assert not any(b"s3cret" in path.read_bytes() for path in lab.settings.data_dir.rglob("*") if path.is_file())
+    for path in lab.settings.data_dir.rglob("*"):
+        if path.is_file():
+            assert b"s3cret" not in path.read_bytes()
 
 
 def test_a_mistyped_address_is_named_without_its_password():

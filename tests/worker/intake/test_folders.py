@@ -310,7 +310,8 @@ def test_bad_files_get_their_reasons_and_the_others_carry_on(scanner, caplog):
     assert scanner.state().ignored == 5
     lab = scanner.context
     assert "Doe" not in caplog.text + str(lab.rows("events")) + metrics(lab.context).body.decode()
-    assert all("Doe_1_a.czi" in lab.run(*words).stdout for words in (["status"], ["results"], ["results", "--csv"]))
+    for words in (["status"], ["results"], ["results", "--csv"]):
+        assert "Doe_1_a.czi" in lab.run(*words).stdout
 
 
 def test_a_damaged_file_that_is_renamed_keeps_its_one_row(scanner):

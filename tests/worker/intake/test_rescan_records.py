@@ -5,8 +5,8 @@ from importlib import import_module
 import pytest
 from sqlalchemy import insert, text
 
+from tests.support.rescans import BLANK, MORNING, NOON, TISSUE, pyramid, shows_tissue
 from tests.support.slides import Level
-from tests.worker.intake.test_rescans import BLANK, MORNING, NOON, TISSUE, pyramid, shows_tissue
 from worker.intake.receive import series_key
 from worker.storage import states, tables
 from worker.upkeep.retention import purge

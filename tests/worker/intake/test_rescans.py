@@ -1,33 +1,16 @@
 """Other pixels are another scan, and the same pixels are not."""
 
-import numpy as np
 import pydicom
 import pytest
 
-from pipeline.slides.pixels import StillImage
-from pipeline.synthetic.drawing import synthetic_slide
+from tests.support.rescans import BLANK, MORNING, NOON, TISSUE, pyramid, shows_tissue
 from tests.support.slides import Level, save, still
 from worker.upkeep.retention import purge
-
-TISSUE = synthetic_slide(0, lesion=False, width_px=1300, height_px=900)
-BLANK = StillImage(np.full((900, 1300, 3), 245, np.uint8), TISSUE.pixel_size)
-MORNING, NOON = "20260101090000", "20260101120000"
 
 
 @pytest.fixture
 def lab(service, archive):
     return service(send_to=[archive.address], quiet_period_s=60, retention_days=0)
-
-
-def pyramid(slide, time, downsamples=(1, 2, 8), **options):
-    return [Level(slide, downsample, AcquisitionDateTime=time, **options) for downsample in downsamples]
-
-
-def shows_tissue(lab, folder, levels):
-    """For each scan in use, once these levels are analyzed too."""
-    lab.take(*(level.save(folder) for level in levels))
-    lab.queue_complete(silence_s=61)
-    return [bool(record["tissue_mm2"]) for record in lab.work() if record["status"] != "skipped"]
 
 
 @pytest.mark.parametrize("is_purged", [False, True])

@@ -9,9 +9,9 @@ import pytest
 
 from pipeline.errors import HistogateError
 from pipeline.synthetic.drawing import synthetic_slide
+from tests.support.corrections import BUSY, SLIDE, changed, recipients
 from tests.support.servers import Archive, Endpoint
 from tests.support.slides import Level, still
-from tests.worker.lifecycle.test_right_report import BUSY, SLIDE, changed, recipients
 from tests.worker.review.test_labels import counted, shown
 from worker.config.settings import SettingError, load_settings
 from worker.lifecycle.orphans import rescue_orphans

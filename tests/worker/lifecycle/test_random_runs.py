@@ -256,14 +256,17 @@ class Runs(RuleBasedStateMachine):
         self.results_stand(records, jobs)
         self.scans_do_not_mix(scans, instances, records)
         self.success_is_proven(deliveries, records)
-        assert not any(patient in str(row) for patient in PATIENTS for row in (*events, *jobs, *deliveries))
+        for patient in PATIENTS:
+            for row in (*events, *jobs, *deliveries):
+                assert patient not in str(row)
 
     def no_image_is_lost(self, scans, instances):
         assert self.accepted == {row.sha256 for row in instances}
         assert {row.file_name for row in instances} - {None} == {path.name for path in self.lab.spooled()}
         has_ended = {scan.id for scan in scans if scan.result_id or scan.state == "skipped"}
         unsorted = {scan.source for scan in scans if scan.unsettled}
-        assert all(row.file_name or row.slide_id in has_ended or row.series_uid in unsorted for row in instances)
+        for row in instances:
+            assert row.file_name or row.slide_id in has_ended or row.series_uid in unsorted
 
     def results_stand(self, records, jobs):
         for scan_id, record in records.items():
@@ -311,7 +314,9 @@ class Runs(RuleBasedStateMachine):
         self.work()
         self.rules_hold()
         records = list(filter(self.is_in_use, self.lab.records()))
-        assert not any(scan.unsettled or scan.state in states.UNDER_WAY for scan in self.lab.rows("slides"))
+        for scan in self.lab.rows("slides"):
+            assert not scan.unsettled
+            assert scan.state not in states.UNDER_WAY
         assert {record["delivery"] for record in records} <= {"delivered", "awaiting_release", None}
         for record in (record for record in records if record["state"] == "analyzed"):
             own = [row for row in self.lab.rows("instances") if row.slide_id == record["id"] and not row.skip_reason]

@@ -11,17 +11,14 @@ import pytest
 from fastapi.testclient import TestClient
 
 from pipeline.errors import HistogateError
-from pipeline.synthetic.drawing import synthetic_slide
+from tests.support.corrections import BUSY, SLIDE, changed, recipients
 from tests.support.servers import Archive, Endpoint
-from tests.support.slides import Level, save, still
+from tests.support.slides import Level, still
 from worker.auth.tokens import Role, User, issue_token
 from worker.delivery.task import DeliveryTask
 from worker.processes.sweep import Sweep
 from worker.upkeep.retention import purge
 from worker.web.server import create_app
-
-BUSY = 0xA700
-SLIDE = synthetic_slide(1, lesion=True, width_px=1300, height_px=900)
 
 
 @pytest.fixture
@@ -37,16 +34,6 @@ def console(lab):
 def buttons(lab, page, action):
     """Where the page's buttons for this action post to."""
     return [unescape(url) for url in re.findall(rf'action="(/slides/\d+/{action}[^"]*)"', console(lab).get(page).text)]
-
-
-def changed(path, **attributes):
-    dataset = pydicom.dcmread(path)
-    dataset.update(attributes)
-    return save(dataset, path.parent)
-
-
-def recipients(archive):
-    return [report.PatientID for report in archive.reports]
 
 
 @pytest.mark.parametrize(("decision", "recipient"), [("pick", "P-RIGHT"), ("discard", "P-0")])

@@ -67,7 +67,8 @@ def test_a_backup_restores_whole_into_either_database(service, database, postgre
     old.run("db", "backup", tmp_path / "backup")
     new = service(database_url=postgres_server.new_database() if target == "postgresql" else None)
     new.run("db", "restore", tmp_path / "backup")
-    assert all(new.rows(table) == old.rows(table) for table in metadata.tables)
+    for table in metadata.tables:
+        assert new.rows(table) == old.rows(table)
     new.take(still(tmp_path, 3))
     assert [record["status"] for record in new.work()] == ["analyzed"] * 4
     with pytest.raises(HistogateError, match="holds slides already"):

@@ -140,4 +140,5 @@ def test_a_reader_that_keeps_the_name_on_disk_is_reported(service, tmp_path, mon
             lab.run("erase", "P-0", "--yes")
     with pytest.raises(HistogateError, match="No slide has that"):
         lab.run("erase", "P-0", "--yes")
-    assert not any(b"Erasable" in path.read_bytes() for path in lab.settings.data_dir.glob("histogate.db*"))
+    for path in lab.settings.data_dir.glob("histogate.db*"):
+        assert b"Erasable" not in path.read_bytes()

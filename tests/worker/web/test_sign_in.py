@@ -69,7 +69,8 @@ def test_a_wrong_password_is_waited_out_and_shown_nowhere(service, tmp_path, pac
     lab.take(still(tmp_path))
     assert [lab.work()[0]["delivery"] for _ in range(4)] == ["pending"] * 4
     shown = [caplog.text, lab.run("doctor").stdout, lab.records()[0]["delivery_reason"]]
-    assert all("HTTP 401" in text for text in shown)
+    for text in shown:
+        assert "HTTP 401" in text
     assert "s3cret" not in "".join([*shown, repr(lab.settings)])
 
 
