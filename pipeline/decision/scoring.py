@@ -10,7 +10,7 @@ from pipeline.arrays import Floats, Integers
 from pipeline.decision.reasons import Unfamiliarity
 from pipeline.features.fields import Field
 from pipeline.model.card import Card, VerdictRule
-from pipeline.model.heads import Heads, Svm
+from pipeline.model.heads import Heads, Novelty, Svm
 from pipeline.tissue.grid import Cell
 
 
@@ -122,9 +122,12 @@ def score_field(field: Field, card: Card, heads: Heads) -> FieldScore:
 
 
 def _unfamiliarity(field: Field, card: Card, heads: Heads) -> Unfamiliarity | None:
-    limit = card.limits.unfamiliar_from
-    if heads.unlike_training and heads.unlike_training.score(field.pooled(), field.coverage) > limit:
+    def is_unlike(vector: Floats, training: Novelty | None, validation: Novelty | None) -> bool:
+        known = [one for one in (training, validation) if one]
+        return bool(known) and all(one.score(vector, field.coverage) > card.limits.unfamiliar_from for one in known)
+
+    if is_unlike(field.pooled(), heads.unlike_training, heads.unlike_validation):
         return Unfamiliarity.TEXTURE
-    if heads.unlike_colors and heads.unlike_colors.score(field.palette, field.coverage) > limit:
+    if is_unlike(field.palette, heads.unlike_colors, heads.unlike_validation_colors):
         return Unfamiliarity.COLORS
     return None

@@ -83,5 +83,8 @@ class Heads:
     subtypes: Svm | None = None
     unlike_training: Novelty | None = None
     unlike_colors: Novelty | None = None
+    # From the slides of a validation. What either of a pair knows is familiar on a slide.
+    unlike_validation: Novelty | None = None
+    unlike_validation_colors: Novelty | None = None
     unlike_normal: Novelty | None = None
     unlike_normal_hlac: Novelty | None = None

@@ -1,13 +1,16 @@
 """Fits what is familiar and what is anomalous to a lab's own slides, so that its ordinary slides pass both checks."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from pipeline.arrays import Integers
+from pipeline.decision.scoring import score_field
 from pipeline.features.fields import Field
 from pipeline.model.card import Card, Label
-from pipeline.model.heads import Heads
+from pipeline.model.heads import Heads, Svm
 from pipeline.training.data.examples import Example
 from pipeline.training.fitting.fit import TAIL_POWER, UNFAMILIAR_SIGMAS, Samples, fit_anomaly
 from pipeline.training.fitting.novelty import ellipsoid, fit_novelty
@@ -15,31 +18,45 @@ from pipeline.training.measuring.metrics import Trial, grouped
 from pipeline.training.seed import SEED
 
 MAX_FIELDS, FIELDS_PER_SLIDE = 2500, (2, 24)
-FAMILIAR_SHARE, MAX_UNFAMILIAR_SIGMAS = 0.99, 3.5
+FAMILIAR_SHARE, SIGMA_RANGE = 0.99, (UNFAMILIAR_SIGMAS, 3.5)
 # Of harmless patients.
 UNREMARKABLE_SHARE = 0.95
 
 
 def sample_fields(fields: Sequence[Field], slide_count: int) -> list[Field]:
-    """A few, by their share of the tissue. They are copies, which do not keep the slide's features in memory."""
-    weights = np.array([field.weights.sum() for field in fields])
-    count = min(len(fields), int(np.clip(MAX_FIELDS // slide_count, *FIELDS_PER_SLIDE)))
+    """A few, by their share of the tissue."""
+    weights, count = np.array([field.weights.sum() for field in fields]), min(len(fields), _per_slide(slide_count))
     random = np.random.default_rng([SEED, len(fields)])
-    chosen = random.choice(len(fields), count, replace=False, p=weights / weights.sum())
-    return [fields[index].only(fields[index].weights > 0) for index in sorted(chosen)]
+    return _copies(fields, random.choice(len(fields), count, replace=False, p=weights / weights.sum()))
 
 
-def fit_references(examples: Sequence[Example], card: Card, heads: Heads) -> tuple[Card, Heads]:
-    """Benign tissue counts as ordinary: a lab's harmless slides are full of it."""
-    everything = Samples.of(examples)
-    samples, harmless = _thinned(everything), _thinned(everything.where(~everything.labeled(Label.MALIGNANT)))
+def tumor_fields(fields: Sequence[Field], slide_count: int, card: Card, classifier: Svm) -> list[Field]:
+    """The most suspicious of a malignant slide. A sample would miss a small tumor, which would then be unfamiliar."""
+    evidence = [score_field(field, card, Heads(classifier=classifier)).evidence for field in fields]
+    return _copies(fields, np.argsort(evidence)[-math.ceil(min(len(fields), _per_slide(slide_count)) / 4) :])
+
+
+def with_familiarity(examples: Sequence[Example], card: Card, heads: Heads, *, widen: bool = False) -> Heads:
+    """With `widen`, what the model knew stays familiar."""
+    samples = _thinned(Samples.of(examples))
     fields, patients = samples.fields, samples.patients
     colors, by_colors = fit_novelty(fields, patients, lambda field: field.palette, ellipsoid(0.02, TAIL_POWER))
     texture, by_texture = fit_novelty(fields, patients, Field.pooled, ellipsoid(1, TAIL_POWER))
-    heads, spread = fit_anomaly(replace(heads, unlike_colors=colors, unlike_training=texture), harmless, card.recipe)
-    limit = np.quantile(np.maximum(by_colors, by_texture), FAMILIAR_SHARE)
-    limits = {"unfamiliar_from": float(limit.clip(UNFAMILIAR_SIGMAS, MAX_UNFAMILIAR_SIGMAS)), "anomaly_spread": spread}
-    return card.model_copy(update={"limits": card.limits.model_copy(update=limits)}), heads
+    sigmas = np.quantile(np.maximum(by_colors, by_texture), FAMILIAR_SHARE).clip(*SIGMA_RANGE)
+    # In the unit of the card's limit.
+    colors, texture = (
+        replace(one, spread=one.spread * sigmas / card.limits.unfamiliar_from) for one in (colors, texture)
+    )
+    if widen:
+        return replace(heads, unlike_validation_colors=colors, unlike_validation=texture)
+    return replace(heads, unlike_colors=colors, unlike_training=texture)
+
+
+def with_anomaly(examples: Sequence[Example], card: Card, heads: Heads) -> tuple[Card, Heads]:
+    """Benign tissue counts as ordinary: a lab's harmless slides are full of it."""
+    harmless = Samples.of([example for example in examples if example.row.label != Label.MALIGNANT])
+    heads, spread = fit_anomaly(heads, _thinned(harmless), card.recipe)
+    return card.model_copy(update={"limits": card.limits.model_copy(update={"anomaly_spread": spread})}), heads
 
 
 def allow_usual_anomalies(card: Card, trials: Sequence[Trial]) -> tuple[Card, list[Trial]]:
@@ -61,3 +78,12 @@ def allow_usual_anomalies(card: Card, trials: Sequence[Trial]) -> tuple[Card, li
 
 def _thinned(samples: Samples) -> Samples:
     return samples.where(np.random.default_rng(SEED).permutation(len(samples.fields)) < MAX_FIELDS)
+
+
+def _per_slide(slide_count: int) -> int:
+    return int(np.clip(MAX_FIELDS // slide_count, *FIELDS_PER_SLIDE))
+
+
+def _copies(fields: Sequence[Field], chosen: Integers) -> list[Field]:
+    """They do not keep the whole slide's features in memory."""
+    return [fields[index].only(fields[index].weights > 0) for index in sorted(chosen)]

@@ -14,8 +14,6 @@ from pipeline.training.measuring.page import validation_page
 from pipeline.training.measuring.score_maps import score_picture
 from pipeline.training.slides.diagnosed import DiagnosedSlide
 
-NO_STILL_VERDICTS = {"benign_below": 0.0, "malignant_from": 1.0}
-
 
 def save_validated(
     out: Path,

@@ -15,18 +15,27 @@ from pipeline.training.data.classes import MIN_PATIENTS, check_diagnoses
 from pipeline.training.data.examples import Example
 from pipeline.training.data.manifest import Row
 from pipeline.training.data.patients import digest_patients
-from pipeline.training.fitting.fit import RULE, Samples, confidence_needed, fit_subtypes
+from pipeline.training.fitting.fit import RULE, UNFAMILIAR_SIGMAS, Samples, confidence_needed, fit_subtypes
 from pipeline.training.measuring.outcome import Outcome, Terms, ThresholdTest
 from pipeline.training.progress import Track, silently
 from pipeline.training.slides.classifier import Bag, fit_classifiers
 from pipeline.training.slides.diagnosed import DiagnosedSlide
-from pipeline.training.slides.references import allow_usual_anomalies, fit_references, sample_fields
-from pipeline.training.slides.saving import NO_STILL_VERDICTS, save_validated
+from pipeline.training.slides.references import (
+    allow_usual_anomalies,
+    sample_fields,
+    tumor_fields,
+    with_anomaly,
+    with_familiarity,
+)
+from pipeline.training.slides.saving import save_validated
 from pipeline.training.slides.trials import Cohort, deal_folds
 from pipeline.training.slides.windows import pool_windows
 
+NO_STILL_VERDICTS = {"benign_below": 0.0, "malignant_from": 1.0}
 # For the windows of all slides together.
 WINDOW_BYTES = 300 * 2**20
+# From how many slides familiarity learns what tumors look like.
+MAX_TUMORS = 400
 
 
 @dataclass(frozen=True)
@@ -46,7 +55,7 @@ class SlideTraining:
         left_out: dict[Row, str] | None = None,
         stills: Sequence[Example] = (),
     ) -> Outcome:
-        """Reads each slide twice. `left_out` has rows that are already known to be unusable, with the reason."""
+        """`left_out` has rows that are already known to be unusable, with the reason."""
         cohort, card = Cohort(slides, self.track, {**(left_out or {})}), self._blank_card()
         with thread_pool(1):
             bags, examples = _sample(cohort, card)
@@ -58,13 +67,16 @@ class SlideTraining:
             classifier, fold_classifiers = fit_classifiers(bags, folds, full_weight, self.recipe.pca, self.track)
             limits = {"full_weight": full_weight} | _still_thresholds(stills, folds, fold_classifiers)
             card = card.model_copy(update={"limits": card.limits.model_copy(update=limits)})
+            examples += _tumors(cohort, card, classifier)
             models = [
-                fit_references([one for one in examples if folds[one.row.patient] != fold], card, Heads(classifier=own))
+                _with_references(
+                    [one for one in examples if folds[one.row.patient] != fold], card, Heads(classifier=own)
+                )
                 for fold, own in self.track(enumerate(fold_classifiers), len(fold_classifiers), "Fitting familiarity")
             ]
             trials = list(cohort.trials({patient: models[fold] for patient, fold in folds.items()}))
             subtypes, subtype_svm = fit_subtypes(Samples.of(stills), card.recipe) if stills else ({}, None)
-            card, heads = fit_references(examples, card, Heads(self.relevance, classifier, subtype_svm))
+            card, heads = _with_references(examples, card, Heads(self.relevance, classifier, subtype_svm))
         card, trials = allow_usual_anomalies(card, trials)
         outcome = ThresholdTest(card, self.terms, is_out_of_fold=True).run(trials, cohort.left_out)
         about = {
@@ -81,7 +93,9 @@ class SlideTraining:
             **self.description.model_dump() | {"tissue": self.terms.tissue},
             recipe=self.recipe.model_copy(update={"aggregation": "pool"}),
             preprocessing_version=PREPROCESSING_VERSION,
-            limits=FieldThresholds(**NO_STILL_VERDICTS, unfamiliar_from=0, full_weight=1, anomaly_spread=1),
+            limits=FieldThresholds(
+                **NO_STILL_VERDICTS, unfamiliar_from=UNFAMILIAR_SIGMAS, full_weight=1, anomaly_spread=1
+            ),
             rule=RULE,
         )
 
@@ -93,6 +107,19 @@ def _sample(cohort: Cohort, card: Card) -> tuple[list[Bag], list[Example]]:
         bags.append(Bag(slide.row, pool_windows(fields, tumor_shares, WINDOW_BYTES // count)))
         examples.append(Example(slide.row, [sample_fields(fields, count)]))
     return bags, examples
+
+
+def _tumors(cohort: Cohort, card: Card, classifier: Svm) -> list[Example]:
+    malignant = [slide for slide in cohort.slides if slide.row.label == Label.MALIGNANT]
+    few = replace(cohort, slides=malignant[:: 1 + len(malignant) // MAX_TUMORS])
+    return [
+        Example(slide.row, [tumor_fields(fields, len(cohort.slides), card, classifier)])
+        for slide, fields in few.clear_fields(card)
+    ]
+
+
+def _with_references(examples: Sequence[Example], card: Card, heads: Heads) -> tuple[Card, Heads]:
+    return with_anomaly(examples, card, with_familiarity(examples, card, heads))
 
 
 def _still_thresholds(stills: Sequence[Example], folds: dict[str, int], classifiers: Sequence[Svm]) -> dict[str, float]:

@@ -8,7 +8,6 @@ import numpy as np
 
 from pipeline.analysis import thread_pool
 from pipeline.decision.mandate import model_refusal
-from pipeline.decision.reasons import Unfamiliarity
 from pipeline.decision.scoring import score_field
 from pipeline.errors import TrainingError
 from pipeline.model.bundle import Bundle, load_bundle
@@ -18,17 +17,23 @@ from pipeline.training.data.classes import count_patients
 from pipeline.training.data.examples import Example
 from pipeline.training.data.manifest import Row
 from pipeline.training.data.patients import refuse_training_patients
+from pipeline.training.measuring.metrics import Trial
 from pipeline.training.measuring.outcome import Outcome, Terms, ThresholdTest
 from pipeline.training.progress import Track, silently
 from pipeline.training.slides.diagnosed import DiagnosedSlide
-from pipeline.training.slides.references import allow_usual_anomalies, fit_references, sample_fields
-from pipeline.training.slides.saving import NO_STILL_VERDICTS, save_validated
+from pipeline.training.slides.references import (
+    allow_usual_anomalies,
+    sample_fields,
+    tumor_fields,
+    with_anomaly,
+    with_familiarity,
+)
+from pipeline.training.slides.saving import save_validated
 from pipeline.training.slides.trials import Cohort, deal_folds
 
 # Past this share of unfamiliar or anomalous fields, the model's references are not this lab's.
 MAX_STRANGE_SHARE = 0.05
 MIN_HARMLESS_PATIENTS_TO_REFIT = 8
-REFITTED = "Familiarity and the anomaly check were fitted anew on the validation slides."
 
 
 @dataclass(frozen=True)
@@ -51,43 +56,33 @@ class SlideValidation:
             self.check([slide.row for slide in slides], out),
             Cohort(slides, self.track, {**(left_out or {})}),
         )
-        card, heads = self.bundle.card, self.bundle.heads
         with thread_pool(1):
-            sampled = cohort.clear_fields(card)
-            examples = [Example(slide.row, [sample_fields(fields, len(slides))]) for slide, fields in sampled]
-            if refitted := self._refitted(examples):
-                card, heads = refitted
-                folds = deal_folds([example.row for example in examples])
-                models = {
-                    fold: fit_references([one for one in examples if folds[one.row.patient] != fold], card, heads)
-                    for fold in set(folds.values())
-                }
-                trials = list(cohort.trials({patient: models[fold] for patient, fold in folds.items()}))
-                card, trials = allow_usual_anomalies(card, trials)
-            else:
-                trials = list(cohort.trials({slide.row.patient: (card, heads) for slide in slides}))
+            card, heads, trials = self._adapted(cohort)
         outcome = ThresholdTest(card, self.terms).run(trials, cohort.left_out)
         encoder_file = self.bundle.encoder_file if self.bundle.encoder_file.exists() else None
         save_validated(out, card, heads, encoder_file, outcome, slides, caveat)
         return outcome
 
-    def _refitted(self, examples: Sequence[Example]) -> tuple[Card, Heads] | None:
-        """The model with this lab's references, if its own would silence the lab's slides."""
+    def _adapted(self, cohort: Cohort) -> tuple[Card, Heads, list[Trial]]:
+        """Whichever check would silence the lab's slides learns from them. Each is then tried by a fold without it."""
         card, heads = self.bundle.card, self.bundle.heads
-        if count_patients([one.row for one in examples])[1] < MIN_HARMLESS_PATIENTS_TO_REFIT:
-            return None
-        scores = [(one.row, score_field(field, card, heads)) for one in examples for field in one.views[0]]
-        unfamiliar = [score.unfamiliar for _, score in scores]
-        anomalous = [
-            (own.anomaly or 0) > card.recipe.hlac.sigmas for row, own in scores if row.label != Label.MALIGNANT
-        ]
-        if max(np.mean(list(map(bool, unfamiliar))), np.mean(anomalous)) <= MAX_STRANGE_SHARE:
-            return None
-        # The thresholds for still images were set on another lab's colors, which familiarity no longer insists on.
-        is_other_lab = unfamiliar.count(Unfamiliarity.COLORS) > card.rule.max_unfamiliar_share * len(unfamiliar)
-        limits = card.limits.model_copy(update=NO_STILL_VERDICTS if is_other_lab else {})
-        caveats = tuple(dict.fromkeys([*card.caveats, REFITTED]))
-        return fit_references(examples, card.model_copy(update={"limits": limits, "caveats": caveats}), heads)
+        examples = _sample(cohort, card, heads)
+        is_unfamiliar, is_anomalous = _strangeness(examples, card, heads)
+        if not (is_unfamiliar or is_anomalous):
+            return card, heads, list(cohort.trials({slide.row.patient: (card, heads) for slide in cohort.slides}))
+
+        def refit(own: Sequence[Example]) -> tuple[Card, Heads]:
+            widened = with_familiarity(own, card, heads, widen=True) if is_unfamiliar else heads
+            return with_anomaly(own, card, widened) if is_anomalous else (card, widened)
+
+        folds = deal_folds([example.row for example in examples])
+        models = {
+            fold: refit([one for one in examples if folds[one.row.patient] != fold]) for fold in {*folds.values()}
+        }
+        trials = list(cohort.trials({patient: models[fold] for patient, fold in folds.items()}))
+        final_card, final_heads = refit(examples)
+        final_card, trials = allow_usual_anomalies(final_card, trials)
+        return final_card, final_heads, trials
 
     def _check_replaceable(self, there: Bundle, out: Path) -> None:
         if there.card.validation and there.card.validation.thresholds != Thresholds():
@@ -95,3 +90,22 @@ class SlideValidation:
         theirs, ours = there.heads.classifier, self.bundle.heads.classifier
         if not (theirs and ours and np.array_equal(theirs.weights, ours.weights)):
             raise TrainingError(f"{out} holds another model. Give the validated one a folder of its own.")
+
+
+def _sample(cohort: Cohort, card: Card, heads: Heads) -> list[Example]:
+    assert heads.classifier
+    examples, count = [], len(cohort.slides)
+    for slide, fields in cohort.clear_fields(card):
+        tumor = tumor_fields(fields, count, card, heads.classifier) if slide.row.label == Label.MALIGNANT else []
+        examples.append(Example(slide.row, [sample_fields(fields, count) + tumor]))
+    return examples
+
+
+def _strangeness(examples: Sequence[Example], card: Card, heads: Heads) -> tuple[bool, bool]:
+    """Whether too much tissue is unfamiliar, and whether too much harmless tissue is anomalous."""
+    if count_patients([example.row for example in examples])[1] < MIN_HARMLESS_PATIENTS_TO_REFIT:
+        return False, False
+    scores = [(one.row, score_field(field, card, heads)) for one in examples for field in one.views[0]]
+    unfamiliar = [bool(score.unfamiliar) for _, score in scores]
+    anomalous = [(own.anomaly or 0) > card.recipe.hlac.sigmas for row, own in scores if row.label != Label.MALIGNANT]
+    return bool(np.mean(unfamiliar) > MAX_STRANGE_SHARE), bool(np.mean(anomalous) > MAX_STRANGE_SHARE)
