@@ -7,14 +7,18 @@ from enum import StrEnum
 class RescanReason(StrEnum):
     """Only faults that another scan would mend."""
 
-    BLUR = "{area_mm2:.2g} mm² of the tissue ({share:.0%}) is out of focus, {place}."
-    INK = "Marker ink covers {area_mm2:.2g} mm² of the tissue, {place}. Wipe it off before the next scan."
-    UNSCANNED = "The overview picture shows {area_mm2:.2g} mm² of tissue that was not scanned, {place}."
+    BLUR = "{area} mm² of the tissue ({share:.0%}) is out of focus, {place}."
+    INK = "Marker ink covers {area} mm² of the tissue, {place}. Wipe it off before the next scan."
+    UNSCANNED = "The overview picture shows {area} mm² of tissue that was not scanned, {place}."
+
+    def sentence(self, area_mm2: float, place: str, share: float = 0) -> str:
+        return self.format(area=f"{area_mm2:.2g}" if area_mm2 < 10 else round(area_mm2), place=place, share=share)
 
 
 class QualityNote(StrEnum):
     FOCUS_TOO_COARSE = "Focus was not judged, because the image is too coarse to show it."
-    FOCUS_NO_DETAIL = "Focus was not judged, because the image shows too little tissue."
+    FOCUS_NO_DETAIL = "Focus was not judged, because the image shows too little detail."
+    FOCUS_ROUGH = "The image is too coarse to show slight blur, so only heavy blur was looked for."
     TISSUE_AT_EDGE = "Tissue touches the edge of the scan."
     FOLDS = "Some of the tissue is folded. Only a new section would mend that."
     INK_BESIDE_TISSUE = "There is ink or dirt beside the tissue, which may hide more of it."

@@ -1,40 +1,69 @@
-"""Finds the places where ink or dirt hides tissue, or may."""
+"""Finds marker strokes. They are wide, they leave no bright gaps, and on bare glass they are smooth."""
+
+from functools import cached_property
 
 import cv2
 import numpy as np
 
-from pipeline.arrays import Floats, Mask, Pixels
-from pipeline.tissue.mask import MIN_INK_DENSITY, MIN_INK_WIDTH_UM, morph, without_specks
+from pipeline.arrays import Mask
+from pipeline.tissue.densities import Densities, steps
+from pipeline.tissue.shapes import grown, joined, morph, pieces, share_nearby, touching, wide_parts, without_gaps
 
-# Scanners fill what they did not scan with pure black. JPEG lifts it by a few levels.
-MAX_FILL_VALUE = 8
-# Specks of dust on real slides stay under this.
-MIN_INK_UM2 = 50_000
-# Of 255 for glass. Dense tissue gets as dark, but only in narrower streaks.
-BLACK_INK_VALUE, RED_INK_GREEN_VALUE, MIN_TINT_WIDTH_UM = 115, 60, 120
-
-
-def find_ink(pixels: Pixels, mpp: float, glass: Floats, tissue: Mask) -> Mask:
-    """Whatever is neither glass nor tissue counts, of any color, because nobody can see what lies under it."""
-    clear = cv2.inRange(pixels, glass * np.exp(-MIN_INK_DENSITY), np.full(3, 255.0))
-    foreign = ((clear == 0) & (~tissue | _tinted(pixels, mpp, glass)) & ~_unscanned(pixels, tissue)).view(np.uint8)
-    return without_specks(morph(foreign, cv2.MORPH_OPEN, MIN_INK_WIDTH_UM / mpp), MIN_INK_UM2 / mpp**2).view(bool)
-
-
-def _tinted(pixels: Pixels, mpp: float, glass: Floats) -> Mask:
-    """Ink that lets the tissue's pattern through passes for tissue, but no wide stretch of H&E has such colors."""
-    red, green, blue = cv2.split(cv2.multiply(pixels, (*(255 / glass), 0)))
-    # Both dyes absorb green more than red, and blue and green inks do the reverse.
-    tinted = (red < green) | (cv2.max(red, blue) < BLACK_INK_VALUE) | (green < RED_INK_GREEN_VALUE)
-    return morph(tinted.view(np.uint8), cv2.MORPH_OPEN, MIN_TINT_WIDTH_UM / mpp).view(bool)
+# A fine marker draws 400 µm. The ink on a surgical margin is a thinner film, and dust is smaller.
+MIN_WIDTH_UM, MIN_AREA_UM2 = 150, 80_000
+# The ink lies above the focal plane, so its edge fades over this distance.
+FRINGE_UM = 50
+# H&E absorbs at most this much red for its green, and no more blue than green.
+RED_TO_GREEN = 0.85
+MIN_EXCESS_RED, MIN_EXCESS_BLUE = 0.1, 0.15
+# No wide stretch of tissue absorbs this much of every color, and none in H&E this much green.
+BLACK_DENSITY, OPAQUE_DENSITY = 1.2, 1.7
+# Some tissue is this dark or this gray too, so it counts only where it continues a stroke.
+STROKE_DENSITY, GRAY_SHARE = 1.0, 0.7
+MIN_DENSITY, MAX_ROUGHNESS = 0.2, 0.06
+GLASS_DENSITY, MIN_GLASS_AROUND = 0.1, 0.5
 
 
-def _unscanned(pixels: Pixels, tissue: Mask) -> Mask:
-    """Black that reaches the image's edge. Where it cuts into a piece of tissue, some of that piece is missing."""
-    black = cv2.inRange(pixels, np.zeros(3), np.full(3, float(MAX_FILL_VALUE)))
-    framed = np.pad(black, 1, constant_values=255)
-    cv2.floodFill(framed, None, (0, 0), 1)
-    outside = np.equal(framed[1:-1, 1:-1], 1).view(np.uint8)
-    for piece in cv2.findContours(tissue.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
-        cv2.fillConvexPoly(outside, cv2.convexHull(piece), (0,))
-    return outside.view(bool)
+class Marks:
+    """Wide stretches that may be ink. Which of them are depends on the stain."""
+
+    def __init__(self, densities: Densities) -> None:
+        self._densities, self._mpp = densities, densities.mpp
+        red, green, blue = densities.red, densities.green, densities.blue
+        excess_red, excess_blue = cv2.addWeighted(red, 1, green, -RED_TO_GREEN, 0), cv2.subtract(blue, green)
+        self.tinted = self._wide((excess_red > steps(MIN_EXCESS_RED)) | (excess_blue > steps(MIN_EXCESS_BLUE)))
+        self.black = self._wide(densities.least > steps(BLACK_DENSITY))
+        self.opaque = self.black | self._wide(green > steps(OPAQUE_DENSITY))
+
+    @cached_property
+    def on_glass(self) -> Mask:
+        """Smooth, and mostly with glass around it. Colloid, blood and blurred tissue have tissue around them."""
+        most = self._densities.most
+        is_flat = morph(most, cv2.MORPH_GRADIENT, 3) <= cv2.convertScaleAbs(most, alpha=MAX_ROUGHNESS, beta=1)
+        is_dyed = most > steps(MIN_DENSITY)
+        smooth = self._wide(is_dyed & (share_nearby(is_flat & is_dyed, MIN_WIDTH_UM / 2 / self._mpp) > 50))
+        reach_px = 1 + round(MIN_WIDTH_UM / self._mpp)
+
+        def lies_on_glass(window: tuple[slice, slice], mask: Mask) -> bool:
+            around = most[window][grown(mask, 2 * reach_px) & ~grown(mask, reach_px)]
+            return len(around) > 0 and np.mean(around < steps(GLASS_DENSITY)) > MIN_GLASS_AROUND
+
+        parts = pieces(smooth, MIN_AREA_UM2 / self._mpp**2, 2 * reach_px)
+        return joined((part for part in parts if lies_on_glass(*part)), smooth)
+
+    def ink(self, *, is_he: bool) -> Mask:
+        """Other stains have any color, so there a tint counts only where it continues a stroke on the glass."""
+        sure = self.on_glass | (self.tinted | self.opaque if is_he else self.black)
+        if not sure.any():
+            return sure
+        most, least = self._densities.most, self._densities.least
+        is_dark, is_gray = most > steps(STROKE_DENSITY), (most > steps(MIN_DENSITY)) & (least > GRAY_SHARE * most)
+        strokes = (self.on_glass & is_dark) | self.black if is_he else self.on_glass
+        ink = sure | touching(self.tinted | self._wide(is_dark | is_gray), self.fringed(strokes))
+        return touching(without_gaps(ink, MIN_WIDTH_UM / self._mpp), ink, MIN_AREA_UM2 / self._mpp**2)
+
+    def fringed(self, ink: Mask) -> Mask:
+        return grown(ink, FRINGE_UM / self._mpp)
+
+    def _wide(self, mask: Mask) -> Mask:
+        return wide_parts(mask, MIN_WIDTH_UM / self._mpp)

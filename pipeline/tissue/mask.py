@@ -3,7 +3,8 @@
 import cv2
 import numpy as np
 
-from pipeline.arrays import Floats, Mask, Pixels
+from pipeline.arrays import Floats, Integers, Mask, Pixels
+from pipeline.tissue.shapes import morph, without_specks
 
 # Gray things absorb all colors alike. Optical densities here are natural logarithms.
 MIN_COLOR_DENSITY = 0.03
@@ -21,11 +22,13 @@ MIN_FRAGMENT_UM2 = 50.0**2
 # Gaps up to the width of a fat cell belong to the tissue around them.
 MAX_GAP_UM = 100
 ROWS_AT_ONCE = 256
+MIN_TINTED_VALUE, MAX_TINT_SPREAD = 130, 8
+# A camera's field of smooth tissue has fewer pixels than this.
+MIN_TINTED_SHARE, MIN_TINTED_PX = 0.15, 10_000
 
 
 def find_tissue(pixels: Pixels, mpp: float, glass: Floats) -> Mask:
-    values = np.arange(256, dtype=np.float32)[:, None, None]
-    density_of_value = np.log((glass + 1) / (values + 1)).clip(0).astype(np.float32)
+    density_of_value = density_table(glass)
     bands = np.array_split(pixels, -(-len(pixels) // ROWS_AT_ONCE))
     stained, faded, ink = np.concatenate([_classify(np.asarray(cv2.LUT(band, density_of_value))) for band in bands], 1)
     mottled = morph(pixels[..., 1], cv2.MORPH_GRADIENT, 3) >= MIN_FADED_CONTRAST
@@ -37,11 +40,10 @@ def find_tissue(pixels: Pixels, mpp: float, glass: Floats) -> Mask:
     return morph(fragments, cv2.MORPH_CLOSE, MAX_GAP_UM / mpp).view(bool)
 
 
-def without_specks(mask: Pixels, min_area_px: float) -> Pixels:
-    _, pieces, stats, _ = cv2.connectedComponentsWithStats(mask)
-    is_kept = (stats[:, cv2.CC_STAT_AREA] >= min_area_px).astype(np.uint8)
-    is_kept[0] = 0
-    return np.asarray(is_kept[np.asarray(pieces, np.int32)])
+def density_table(glass: Floats) -> Floats:
+    """The optical density of each value in each channel, as OpenCV's lookup wants it."""
+    values = np.arange(256, dtype=np.float32)[:, None, None]
+    return np.asarray(np.log((glass + 1) / (values + 1)).clip(0), np.float32)
 
 
 def glass_color(pixels: Pixels) -> Floats:
@@ -55,8 +57,18 @@ def glass_color(pixels: Pixels) -> Floats:
     # Pure white is also what fills gaps, so it says nothing about the lamp.
     glass = colors[(darkest >= 170) & (darkest < 254) & (colors.max(axis=1) - darkest <= 40) & (pinkness <= 15)]
     if len(glass) < min(0.1 * flat.size, max(0.02 * flat.size, np.sum(darkest >= 254))):
-        return np.full(3, 255.0)
+        return _deeply_tinted_glass(sample, colors)
     return np.asarray(np.median(glass, axis=0))
+
+
+def _deeply_tinted_glass(sample: Pixels, flat_colors: Integers) -> Floats:
+    """White, unless much is of one flat color that nothing outshines. Tissue has brighter gaps, however smooth."""
+    colors = flat_colors[(flat_colors.min(axis=1) >= MIN_TINTED_VALUE) & (flat_colors.min(axis=1) < 254)]
+    if len(colors) >= max(MIN_TINTED_SHARE * sample[..., 0].size, MIN_TINTED_PX):
+        color, brightest = np.median(colors, axis=0), np.percentile(sample[sample.min(axis=2) < 254], 99, axis=0)
+        if (brightest - color).max() <= MAX_TINT_SPREAD:
+            return np.asarray(color)
+    return np.full(3, 255.0)
 
 
 def _classify(density: Floats) -> Pixels:
@@ -69,8 +81,3 @@ def _classify(density: Floats) -> Pixels:
     faded = not_ink & (most > FADED_DENSITY[0]) & (most < FADED_DENSITY[1])
     ink = (~not_ink & (most > MIN_INK_DENSITY)) | (least > BLACK_DENSITY)
     return np.stack([colored & not_ink, faded, ink]).view(np.uint8)
-
-
-def morph(plane: Pixels, operation: int, width_px: float) -> Pixels:
-    side = 2 * int(width_px / 2) + 1
-    return np.asarray(cv2.morphologyEx(plane, operation, np.ones((side, side), np.uint8)), np.uint8)

@@ -10,10 +10,9 @@ import numpy as np
 from pipeline.arrays import Floats, Mask, Pixels
 from pipeline.slides.pixels import resample
 from pipeline.slides.protocol import Box, Reading, Slide
-from pipeline.slides.scale import false_size
+from pipeline.tissue.contents import Contents, find_contents
 from pipeline.tissue.grid import Cell, Grid
-from pipeline.tissue.ink import find_ink
-from pipeline.tissue.mask import find_tissue, glass_color
+from pipeline.tissue.mask import glass_color
 
 SURVEY_MPP = 8
 MIN_SURVEY_PX, MAX_SURVEY_PX = 64, 4096
@@ -27,7 +26,7 @@ class Survey:
     glass: Floats
     # Tissue, and whatever could not be read and so might be tissue.
     wanted: Mask
-    ink: Mask
+    contents: Contents
     mpp: float
     image_width_px: int
     image_height_px: int
@@ -43,17 +42,6 @@ class Survey:
             if self.crop(grid.box((row, column))).any()
         )
 
-    def inked_mm2(self, grid: Grid) -> dict[Cell, float]:
-        """For each field that has any."""
-        ys, xs = np.nonzero(self.ink)
-        rows = (ys * self.image_height_px / self.ink.shape[0] // grid.cell_height_px).astype(int)
-        columns = (xs * self.image_width_px / self.ink.shape[1] // grid.cell_width_px).astype(int)
-        cells, counts = np.unique(rows * grid.columns + columns, return_counts=True)
-        return {
-            divmod(cell, grid.columns): count * self.pixel_mm2
-            for cell, count in zip(cells.tolist(), counts.tolist(), strict=True)
-        }
-
     def crop(self, box: Box) -> Mask:
         """`wanted` within the box, as False where the box reaches past the image."""
         scale_y, scale_x = (self.wanted.shape[0] / self.image_height_px, self.wanted.shape[1] / self.image_width_px)
@@ -62,12 +50,6 @@ class Survey:
         inside = self.wanted[top : top + crop.shape[0], left : left + crop.shape[1]]
         crop[: inside.shape[0], : inside.shape[1]] = inside
         return crop
-
-
-def can_survey(slide: Slide) -> bool:
-    """Areas and focus mean nothing without a pixel size that can be believed."""
-    size = slide.pixel_size
-    return bool(size and not false_size(slide.width_px, slide.height_px, size, is_whole_slide=slide.is_whole_slide))
 
 
 def survey(slide: Slide, field_mask_mpp: float | None, pool: Executor, tick: Callable[[], None]) -> Survey:
@@ -83,11 +65,10 @@ def survey(slide: Slide, field_mask_mpp: float | None, pool: Executor, tick: Cal
     mpp = max(min(SURVEY_MPP, float(sides_um.max() / MIN_SURVEY_PX)), finest_mpp, *slide.pixel_size)
     pixels, unread = read_at(mpp)
     glass = glass_color(pixels)
-    wanted = find_tissue(pixels, mpp, glass) | unread
-    ink = find_ink(pixels, mpp, glass, wanted)
+    contents = find_contents(pixels, mpp, glass)
     if (glass_mpp := max(field_mask_mpp or mpp, finest_mpp)) != mpp:
         glass = glass_color(read_at(glass_mpp).pixels)
-    return Survey(pixels, glass, wanted, ink, mpp, slide.width_px, slide.height_px)
+    return Survey(pixels, glass, contents.tissue | unread, contents, mpp, slide.width_px, slide.height_px)
 
 
 def overview(slide: Slide, surveyed: Survey | None, pool: Executor, tick: Callable[[], None]) -> Pixels:

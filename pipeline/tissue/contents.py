@@ -1,0 +1,83 @@
+"""What lies where on a whole survey: tissue of any stain, ink, and surroundings that were not scanned."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from pipeline.arrays import Floats, Mask, Pixels
+from pipeline.tissue.densities import Densities, steps
+from pipeline.tissue.fat import find_loose_tissue
+from pipeline.tissue.ink import MIN_AREA_UM2, Marks
+from pipeline.tissue.mask import MAX_GAP_UM, MIN_FRAGMENT_UM2, find_tissue
+from pipeline.tissue.shapes import grown, touching, without_gaps, without_specks
+from pipeline.tissue.stain import looks_like_he
+
+# Scanners fill what they did not scan with pure black. JPEG lifts it by a few levels, and smears its edge.
+MAX_FILL_VALUE, FILL_FRINGE_PX = 8, 2
+MIN_DYE_DENSITY = 0.1
+# Where a tint leaves less than this share of other tissue, it is the stain and no ink.
+MIN_UNTINTED_SHARE = 0.1
+# Tissue is taken to continue under a stroke up to this wide.
+MAX_STROKE_UM = 2000
+
+
+@dataclass(frozen=True)
+class Contents:
+    densities: Densities
+    # With fat, and with what lies under ink.
+    tissue: Mask
+    # Ink that covers tissue, or that is dark enough to hide some.
+    inked: Mask
+    looks_like_he: bool | None
+
+
+def find_contents(pixels: Pixels, mpp: float, lamp: Floats) -> Contents:
+    fill = _black_surroundings(pixels)
+    if fill.any():
+        pixels = np.where(grown(fill, FILL_FRINGE_PX)[..., None], lamp.round().astype(np.uint8), pixels)
+    densities = Densities(pixels, lamp, mpp)
+    marks, stained = Marks(densities), find_tissue(pixels, mpp, lamp)
+    dyed = densities.most - densities.least > steps(MIN_DYE_DENSITY)
+    is_he = looks_like_he(densities.within(_surely_tissue(stained | dyed, marks)))
+    if is_he is False:
+        dyed = without_specks(dyed.view(np.uint8), MIN_FRAGMENT_UM2 / mpp**2).view(bool)
+        stained |= without_gaps(dyed, MAX_GAP_UM / mpp)
+    ink = marks.ink(is_he=is_he is not False)
+    fringed = marks.fringed(ink)
+    stained &= ~fringed
+    tissue = (stained | find_loose_tissue(densities, stained, fringed)) & ~fringed
+    hidden = _cut_from(tissue, fill, mpp)
+    if not ink.any():
+        return Contents(densities, tissue, hidden, is_he)
+    # What is left of a stroke's soft edge is no tissue.
+    tissue = touching(tissue, ~marks.fringed(marks.fringed(fringed)))
+    shows_through = ink & ~marks.opaque & ~marks.fringed(marks.fringed(marks.on_glass))
+    adjoining = touching(shows_through, grown(tissue, MAX_GAP_UM / mpp)) & grown(tissue, MAX_STROKE_UM / 2 / mpp)
+    beneath = without_gaps(tissue, MAX_STROKE_UM / mpp) | adjoining
+    inked = ink & (beneath | marks.opaque | shows_through)
+    return Contents(densities, tissue | (fringed & beneath), inked | hidden, is_he)
+
+
+def _surely_tissue(colored: Mask, marks: Marks) -> Mask:
+    unmarked = colored & ~marks.fringed(marks.on_glass | marks.opaque)
+    untinted = unmarked & ~marks.fringed(marks.tinted)
+    return untinted if np.count_nonzero(untinted) > MIN_UNTINTED_SHARE * np.count_nonzero(unmarked) else unmarked
+
+
+def _black_surroundings(pixels: Pixels) -> Mask:
+    """Black that reaches the image's edge."""
+    black = cv2.inRange(pixels, np.zeros(3), np.full(3, float(MAX_FILL_VALUE)))
+    framed = np.pad(black, 1, constant_values=255)
+    cv2.floodFill(framed, None, (0, 0), 1)
+    return np.equal(framed[1:-1, 1:-1], 1)
+
+
+def _cut_from(tissue: Mask, fill: Mask, mpp: float) -> Mask:
+    """Where black cuts into a piece of tissue, some of that piece is missing."""
+    hulls = np.zeros(tissue.shape, np.uint8)
+    if not fill.any():
+        return hulls.view(bool)
+    for piece in cv2.findContours(tissue.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
+        cv2.fillConvexPoly(hulls, cv2.convexHull(piece), (1,))
+    return without_specks(hulls & fill, MIN_AREA_UM2 / mpp**2).view(bool)
