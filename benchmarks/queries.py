@@ -29,10 +29,11 @@ INSERT INTO studies (id, study_uid, patient_id, patient_name, accession) SELECT 
 
 INSERT INTO slides (id, study_id, source, is_whole_slide, container_id, sender, received_at, active_at,
 status, priority, deliver, unsettled, incomplete, state, finished_at, purged_at, result_id, verdict,
-anomalous, score, model, suspicion) SELECT i, i / 4 + 1, '2.' || i, true, 'G' || i, CASE WHEN i % 997 = 0 THEN
-'RARE' ELSE 'SCANNER' || (i % 3) END, at, at, 'analyzed', 2, true, false, false, 'analyzed', at, at, i, verdict,
+anomalous, score, model, suspicion, needs_rescan) SELECT i, i / 4 + 1, '2.' || i, true, 'G' || i,
+CASE WHEN i % 997 = 0 THEN 'RARE' ELSE 'SCANNER' || (i % 3) END,
+at, at, 'analyzed', 2, true, false, false, 'analyzed', at, at, i, verdict,
 verdict <> 'benign' AND i % 3 = 0, score, 'model' || (i * 3 / ({count} + 1)) || '@0', score + CASE verdict
-WHEN 'malignant' THEN 4 WHEN 'indeterminate' THEN 2 ELSE 0 END FROM n;
+WHEN 'malignant' THEN 4 WHEN 'indeterminate' THEN 2 ELSE 0 END, i % 37 = 0 FROM n;
 
 INSERT INTO jobs (id, slide_id, shadow, progress, status, priority, attempts, created_at, due_at, finished_at)
 SELECT i, i, false, 1, 'analyzed', 2, 1, at, at, at FROM n;
@@ -115,6 +116,10 @@ def requests(count):
         ),
         "anomalous": lambda: f"/?anomalous={chance.choice(['yes', 'no'])}",
         "diagnosis": lambda: f"/?diagnosis={chance.choice(['normal', 'benign', 'malignant'])}",
+        "needs rescan": lambda: (
+            f"/?needs_rescan={chance.choice(['yes', 'no'])}&"
+            + chance.choice(["", "order=newest", "sender=RARE", "verdict=malignant", days(30)])
+        ),
         "score": lambda: f"/?min_score={chance.choice([0.5, 0.99, 1])}",
         "sender": lambda: f"/?sender={chance.choice(['RARE', 'SCANNER1', 'NONE'])}",
         "model": lambda: f"/?model=model{chance.randrange(3)}",

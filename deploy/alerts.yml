@@ -15,6 +15,9 @@ groups:
       - alert: HistogateSlidesFailed
         expr: histogate_slides{status="failed"} > 0
         annotations: { summary: Failed or held slides wait for an operator. }
+      - alert: HistogateManyRescans
+        expr: histogate_needs_rescan_last_day >= 5 and histogate_needs_rescan_last_day / histogate_quality_checked_last_day > 0.1
+        annotations: { summary: Over a tenth of the last day's scans need a rescan. A scanner may need service. }
       - alert: HistogateDeliveryStuck
         expr: histogate_oldest_delivery_seconds > 1800
         annotations: { summary: "{{ $labels.destination }} has not taken a report for half an hour." }

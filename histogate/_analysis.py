@@ -23,7 +23,17 @@ from worker.intake.files.inputs import find_one
 from worker.local.analysis import Analyzed, Analyzer
 from worker.results.record import Record
 
-SHOWN_FIELDS = ("verdict", "reason", "malignancy", "validated", "anomalous", "tissue", "tissue_mm2", "model")
+SHOWN_FIELDS = (
+    "verdict",
+    "reason",
+    "malignancy",
+    "validated",
+    "anomalous",
+    "rescan_reason",
+    "tissue",
+    "tissue_mm2",
+    "model",
+)
 _models_by_runtime: dict[Runtime, Models] = {}
 
 
@@ -94,7 +104,7 @@ def load_model(model: PathLike | None = None, *, device: Literal["auto", "cpu", 
         HistogateError: The bundle, its weights or the device cannot be used.
     """
     settings = settings_with(model=model, device=device)
-    return shared_models(settings).get(settings.model)
+    return shared_models(settings).get(settings.default_model)
 
 
 def analyze(
@@ -109,7 +119,8 @@ def analyze(
 
     Args:
         path: Whatever `open_slide` takes, or the slide that it gave.
-        model: A bundle's folder, the name of a shipped model, or a loaded model.
+        model: A bundle's folder, the name of a shipped model, or a loaded model. Without it, the tissue picks a
+            shipped one. If the model is for another tissue or stain, only the scan's quality is checked.
         mpp: µm per pixel, for an image that does not state it.
         tissue: The organ, where the file does not say.
         features: Whether `patches` keeps each patch's features. They take memory in proportion to the tissue.

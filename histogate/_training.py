@@ -75,7 +75,7 @@ def validate(
     settings = settings_with(model=None if isinstance(model, Model) else model, tissue=tissue)
     outcome = validate_model(
         LabeledImages(as_path(manifest), checked_mpp(mpp)),
-        model if isinstance(model, Model) else shared_models(settings).get(settings.model),
+        model if isinstance(model, Model) else shared_models(settings).get(settings.default_model),
         as_path(out),
         tissue=settings.tissue,
         rates=Rates(miss_rate, false_alarm_rate),

@@ -13,6 +13,7 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.encaps import itemize_fragment
 from pydicom.valuerep import format_number_as_ds
 
+from dicom_io.equipment import ACQUISITION_EQUIPMENT, SCANNER_KEYWORDS
 from dicom_io.header import WHOLE_SLIDE
 from dicom_io.product import PRODUCT, UTF_8, VERSION, encode
 from dicom_io.writing.items import make_code, make_item
@@ -21,6 +22,7 @@ from pipeline.arrays import Pixels
 from pipeline.errors import UnreadableError
 from pipeline.slides.pixels import StillImage
 from pipeline.slides.protocol import Box, Slide
+from pipeline.slides.scanner import Scanner
 
 TILE_PX = 256
 JPEG_QUALITY = 90
@@ -42,10 +44,11 @@ class Subject:
 
 @dataclass(frozen=True)
 class Stamp:
-    """All that would make two conversions of one image differ."""
+    """Where an image came from, with all that would make two conversions of it differ."""
 
     uid_seed: str = field(default_factory=uid.generate_uid)
     time: datetime = field(default_factory=lambda: datetime.now().astimezone())
+    scanner: Scanner = field(default_factory=Scanner)
 
     def uid(self, purpose: str) -> str:
         return uid.generate_uid(entropy_srcs=[self.uid_seed, " ", purpose])
@@ -195,6 +198,12 @@ def _image(subject: Subject, stamp: Stamp, sop_class: uid.UID, syntax: uid.UID) 
     )
     for unknown in ("PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID", "ReferringPhysicianName"):
         setattr(image, unknown, "")
+    if stamp.scanner.name:
+        named = {keyword: name for keyword, name in zip(SCANNER_KEYWORDS, stamp.scanner, strict=True) if name}
+        purpose = [make_code(*ACQUISITION_EQUIPMENT)]
+        image.ContributingEquipmentSequence = [
+            make_item(PurposeOfReferenceCodeSequence=purpose, **{"Manufacturer": "Unknown"} | named)
+        ]
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = syntax
     return image

@@ -14,6 +14,14 @@ class Unfamiliarity(Enum):
 class Reason(Enum):
     # The model
     NO_MODEL = "There is no model for this tissue, so only the scan's quality was checked."
+    ONLY_FOR_OTHER_TISSUE = (
+        "The model is for {tissue}, and this is another tissue, so only the scan's quality was checked. "
+        "Add a rule with a model for it."
+    )
+    ONLY_FOR_OTHER_STAIN = (
+        "The header names another stain than the model's ({stain}), so only the scan's quality was checked. "
+        "Add a rule with a model for it."
+    )
     ANOMALY_ONLY = "This model only checks for anomalies, and gives no verdict."
     NO_BETTER_THAN_CHANCE = (
         "In training, the model did no better than chance. Train it on more patients, or check their labels."

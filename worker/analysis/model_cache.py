@@ -5,9 +5,10 @@ from pathlib import Path
 
 from cachetools import LRUCache
 
-from pipeline.analysis import Model
+from pipeline.analysis import Model, NoModel
 from pipeline.encoders.runtime import Runtime, usable_cores
-from pipeline.model.card import CARD_FILE, STARTER
+from pipeline.model.card import CARD_FILE, STARTER, read_card
+from worker.config.model_choice import ModelChoice
 from worker.config.settings import Settings
 
 
@@ -33,3 +34,9 @@ class Models:
             if key not in self.loaded:
                 self.loaded[key] = Model(folder, self.runtime)
             return self.loaded[key]
+
+    def suited(self, choice: ModelChoice, loaded: Model | None = None) -> Model | NoModel:
+        """`loaded` takes the place of the chosen folder. A model that does not suit the image is never loaded."""
+        if refusal := choice.refusal(loaded.card if loaded else read_card(choice.folder)):
+            return NoModel(self.runtime.threads, refusal)
+        return loaded or self.get(choice.folder)

@@ -7,16 +7,23 @@ from typing import Any, TypeVar
 from pydicom import Dataset
 
 from dicom_io.geometry import slide_geometry
+from dicom_io.header import lenient_values
 from dicom_io.reading.scans import Scan
 from pipeline.export import pictures
 from pipeline.export.geojson import geojson
 from pipeline.findings import Findings
+from pipeline.quality import ScanQuality
 from pipeline.slides.protocol import Slide
+from pipeline.slides.scanner import Scanner
 from worker.results.record import Record, RegionRecord, ValidationRecord
 from worker.storage.file_names import GEOJSON, HEAT_MAP, HEAT_MAP_PICTURE, OVERVIEW, REPORT, SUMMARY
 from worker.storage.states import Status
 
 FILE_NAMES = (OVERVIEW, HEAT_MAP_PICTURE, GEOJSON, REPORT, HEAT_MAP)
+# Those of the record that `Findings` keeps in its `quality`.
+QUALITY_FIELDS = ({own.name for own in fields(Record)} & {own.name for own in fields(ScanQuality)}) - {
+    own.name for own in fields(Findings)
+}
 
 Made = TypeVar("Made", bound=Record | RegionRecord | ValidationRecord)
 
@@ -28,7 +35,7 @@ class Outputs:
     undeliverable: str | None = None
 
 
-def build_record(source: str, findings: Findings, scan: Scan | None) -> Record:
+def build_record(source: str, findings: Findings, scan: Scan | None, scanner: Scanner) -> Record:
     geometry, track_record = slide_geometry(scan.header) if scan else None, findings.validation
     regions = (
         _from_attributes(
@@ -39,12 +46,15 @@ def build_record(source: str, findings: Findings, scan: Scan | None) -> Record:
         )
         for rank, region in enumerate(findings.regions, 1)
     )
+    quality = {name: getattr(findings.quality, name) if findings.quality else None for name in QUALITY_FIELDS}
     return _from_attributes(
         Record,
         findings,
         source=source,
+        **quality,
         status=Status.ANALYZED,
         diagnosis=None,
+        scanner=scanner.name,
         validation=track_record and _from_attributes(ValidationRecord, track_record),
         regions=tuple(regions),
         model=str(findings.model),
@@ -57,6 +67,7 @@ def _from_attributes(kind: type[Made], origin: object, /, **given: Any) -> Made:
     return kind(**{own.name: getattr(origin, own.name) for own in fields(kind) if own.name not in given} | given)
 
 
+@lenient_values
 def build_outputs(
     findings: Findings, scan: Scan | None, supersedes: Sequence[Dataset] = (), summarized: Slide | None = None
 ) -> Outputs:

@@ -9,14 +9,16 @@ import resource
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pydicom
 from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import OperationalError
 
+from dicom_io.equipment import scanner_of_header
 from dicom_io.reading.reader import open_scan
 from dicom_io.reading.scans import Scan
-from pipeline.analysis import analyze
+from pipeline.analysis import NoModel, analyze
 from pipeline.errors import ModelError, NotAnalyzableError, UnreadableError
 from worker.analysis.crops import cut_crops
 from worker.analysis.device import blaming_device, try_model
@@ -24,7 +26,8 @@ from worker.analysis.errors import DeviceError
 from worker.analysis.keeping import FeatureKeeper
 from worker.analysis.model_cache import Models
 from worker.analysis.outputs import Outputs, build_outputs, build_record
-from worker.config.routing import rule_for, skip_reason, tissue_to_check
+from worker.config.model_choice import choose_model
+from worker.config.routing import rule_for, skip_reason
 from worker.context import Context
 from worker.lifecycle import jobs as job_lifecycle
 from worker.lifecycle.deliveries import MAY_HAVE_ARRIVED, of_scan
@@ -126,14 +129,17 @@ class AnalysisTask:
         rule = rule_for(context.settings, scan, scan_row.sender)
         if job.shadow and not rule.shadow_model:
             raise NotAnalyzableError(ScanReason.NO_SHADOW_MODEL)
-        model = self.models.get(rule.shadow_model if job.shadow else rule.model)
-        if reason := skip_reason(rule, scan.header, model.card, context.settings.model):
+        if reason := skip_reason(rule):
             raise NotAnalyzableError(reason)
         scan = scan.sized(true_mpp=rule.true_mpp, fallback_mpp=rule.mpp)
         image = open_scan(scan)
-        tissue = tissue_to_check(context.settings, rule, scan.header, image)
-        keeper.start(image, model)
-        findings = analyze(image, model, watch.progress, tissue, on_field=keeper.add)
+        choice = choose_model(context.settings, rule, scan.header, is_whole_slide=image.is_whole_slide)
+        model = self.models.suited(replace(choice, folder=rule.shadow_model) if job.shadow else choice)
+        if job.shadow and isinstance(model, NoModel):
+            raise NotAnalyzableError(model.reason)
+        if not isinstance(model, NoModel):
+            keeper.start(image, model)
+        findings = analyze(image, model, watch.progress, choice.tissue, on_field=keeper.add)
         keeper.finish(findings.flaws, scan.header)
         if findings.corrupt_tiles and not findings.tissue_mm2:
             raise UnreadableError(f"No tissue could be read, because {findings.corrupt_tiles} tiles are corrupt.")
@@ -144,7 +150,8 @@ class AnalysisTask:
             outputs = build_outputs(findings, scan, superseded, image if wants_summary else None)
             crops, offered = cut_crops(image, findings)
             outputs.files |= crops
-        new = NewResult(build_record(scan.source, findings, scan), outputs.files, offered, outputs.undeliverable)
+        record = build_record(scan.source, findings, scan, scanner_of_header(scan.header))
+        new = NewResult(record, outputs.files, offered, outputs.undeliverable)
         with context.database.write() as connection:
             if not store_result(connection, context.settings, rule, job, new):
                 raise TakenAwayError

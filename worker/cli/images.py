@@ -51,6 +51,7 @@ def analyze(
                 print(json_line(record), end="", flush=True)
     if not as_json:
         columns = ["source", "status", "verdict", "validated", "malignancy", "anomalous", "tissue_mm2", "reason"]
+        columns += ["rescan_reason"] * any(record.needs_rescan for record in records)
         out.print(table(columns, ([getattr(record, column) for column in columns] for record in records)))
     if any(record.status == "failed" for record in records):
         raise typer.Exit(1)
@@ -63,6 +64,7 @@ def route(
     """Show which rule each DICOM file would meet, and what would become of it."""
     from pipeline.model.card import read_card
     from worker.config import routing
+    from worker.config.model_choice import choose_model
     from worker.intake.files.inputs import find_inputs
 
     settings, rows = settings_from(config), []
@@ -72,17 +74,14 @@ def route(
             continue
         header = entry.scan.header
         rule = routing.route(settings, header, sender)
-        card = read_card(rule.model)
-        skipped = entry.scan.skip_reason or routing.skip_reason(rule, header, card, settings.model)
+        choice = choose_model(settings, rule, header, is_whole_slide=entry.scan.is_whole_slide)
+        card = read_card(choice.folder)
+        refusal = choice.refusal(card)
+        outcome = f"Quality only: {refusal}" if refusal else "Analyzed."
+        if rule.true_mpp:
+            outcome += f" The rule sets its pixel size to {rule.true_mpp:g} µm."
+        if skipped := entry.scan.skip_reason or routing.skip_reason(rule):
+            outcome = f"Skipped: {skipped}"
         destinations = ", ".join(settings.destination_names if rule.destinations is None else rule.destinations)
-        rows.append(
-            [
-                entry.path,
-                rule.name,
-                card.name,
-                rule.priority,
-                destinations,
-                f"Skipped: {skipped}" if skipped else "Analyzed.",
-            ]
-        )
+        rows.append([entry.path, rule.name, None if refusal else card.name, rule.priority, destinations, outcome])
     out.print(table(["file", "rule", "model", "priority", "destinations", "outcome"], rows))

@@ -59,7 +59,7 @@ def validate(
     from worker.local.validation import validate_model
 
     settings = settings_from(config, model=model, device=device, tissue=tissue)
-    loaded = Model(settings.model, runtime_of(settings))
+    loaded = Model(settings.default_model, runtime_of(settings))
     let_others_read()
     outcome = validate_model(
         LabeledImages(manifest, mpp),
@@ -101,7 +101,10 @@ def evaluate(
     from worker.local.validation import evaluate_model
 
     settings = settings_from(config, model=model, device=device, tissue=tissue)
-    images, loaded = LabeledImages(manifest, mpp, magnification, fold), Model(settings.model, runtime_of(settings))
+    images, loaded = (
+        LabeledImages(manifest, mpp, magnification, fold),
+        Model(settings.default_model, runtime_of(settings)),
+    )
     page = out_file if out_file.suffix else out_file / "evaluation.html"
     evaluation = evaluate_model(images, loaded, page, tissue=settings.tissue, track=track)
     if evaluation.trials:

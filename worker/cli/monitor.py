@@ -66,6 +66,9 @@ def results(
     verdict: Annotated[str | None, _filter("malignant, benign or indeterminate.")] = None,
     diagnosis: Annotated[str | None, _filter("The lab's own: malignant, benign or normal.")] = None,
     anomalous: Annotated[bool | None, typer.Option("--anomalous/--not-anomalous", help="By the anomaly check.")] = None,
+    needs_rescan: Annotated[
+        bool | None, typer.Option("--needs-rescan/--needs-no-rescan", help="By the check of scan quality.")
+    ] = None,
     min_score: Annotated[str | None, _filter("Lowest malignancy, from 0 to 1.", "X")] = None,
     sender: Annotated[str | None, _filter("AE title or token name.")] = None,
     model: Annotated[str | None, _filter("A bundle's name, or name@hash.")] = None,
@@ -101,7 +104,8 @@ def results(
 def print_results(records: "list[ServiceRecord]", file_paths: dict[int, str] | None = None) -> None:
     def row(record: "ServiceRecord") -> Iterable[object]:
         yield from (record.id, record.patient_id, record.accession, record.verdict or record.status)
-        yield from (record.malignancy, record.anomalous, record.delivery, record.reason)
+        yield from (record.malignancy, record.anomalous, record.delivery)
+        yield " ".join(filter(None, [record.rescan_reason and f"Rescan: {record.rescan_reason}", record.reason]))
         if file_paths:
             yield file_paths.get(record.id)
 

@@ -12,8 +12,7 @@ from dicom_io import specimen
 from dicom_io.header import text
 from dicom_io.reading.scans import Scan
 from pipeline.model.card import Card
-from pipeline.model.names import are_stain, is_stated, is_tissue
-from pipeline.slides.protocol import Slide
+from pipeline.model.names import are_stain, is_stated
 from worker.config.sections import Match, Rule
 from worker.config.settings import Settings
 
@@ -36,23 +35,8 @@ def stated_tissue(rule: Rule, header: Dataset) -> str | None:
     return rule.tissue if rule.tissue and rule.match.body_part else header_tissue(header) or rule.tissue
 
 
-def tissue_to_check(settings: Settings, rule: Rule, header: Dataset, slide: Slide) -> str | None:
-    """A rule that names its own model vouches for it on still images. A slide's tissue must always be stated."""
-    if rule.model != settings.model and not slide.is_whole_slide:
-        return rule.tissue
-    return stated_tissue(rule, header) or settings.tissue
-
-
-def skip_reason(rule: Rule, header: Dataset, card: Card, default_model: object) -> str | None:
-    """A rule that names its own model vouches for it. Header text stays out of the reason, which is logged."""
-    if rule.skip:
-        return f"The rule {rule.name!r} skips it."
-    if rule.model != default_model:
-        return None
-    tissue, suited = stated_tissue(rule, header), list(filter(None, [card.slide_tissue, card.tissue]))
-    if tissue and suited and not any(is_tissue(tissue, own) for own in suited):
-        return f"The header names another tissue than the model's ({suited[0]}). Add a rule with a model for it."
-    return stain_mismatch(header, card)
+def skip_reason(rule: Rule) -> str | None:
+    return f"The rule {rule.name!r} skips it." if rule.skip else None
 
 
 def stain_mismatch(header: Dataset, card: Card) -> str | None:

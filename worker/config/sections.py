@@ -117,6 +117,7 @@ class Destination(Section):
     tls: bool = False
     commitment: bool = False
     needs_release: bool = False
+    only_rescans: bool = False
     verdicts: list[Literal["malignant", "benign", "indeterminate"]] = ["malignant", "benign", "indeterminate"]
     outputs: list[Output] = ["report", "heat_map"]
 

@@ -22,6 +22,7 @@ from pydantic_settings import BaseSettings, InitSettingsSource, NoDecode, Settin
 from dicom_io.network.peers import AE_TITLE_PATTERN
 from pipeline.errors import HistogateError
 from pipeline.model.card import model_folder
+from pipeline.model.shipped_models import shipped_model_for
 from worker.config import sections
 from worker.config.diagnosis_terms import DiagnosisTerms
 from worker.config.sections import (
@@ -133,10 +134,15 @@ class Settings(BaseSettings):
         ]
 
     @property
+    def default_model(self) -> Path | None:
+        """For images that state no tissue. None stands for the starter model."""
+        return self.model or shipped_model_for(self.tissue)
+
+    @property
     def model_folders(self) -> list[Path | None]:
         """None stands for the starter model."""
         of_rules = (folder for rule in self.rules for folder in (rule.model, rule.shadow_model) if folder)
-        return list(dict.fromkeys([self.model, *of_rules]))
+        return list(dict.fromkeys([self.default_model, *of_rules]))
 
     @property
     def console_url(self) -> str:

@@ -1,20 +1,21 @@
 """Turns a series' instances into one job per scan, once no more are needed."""
 
-import hashlib
 import logging
 from datetime import timedelta
 
+from pydicom import Dataset
 from sqlalchemy import Connection, select
 from sqlalchemy.exc import OperationalError
 
 from dicom_io.header import identity
 from dicom_io.network.arrivals import running_series
-from dicom_io.reading.levels import Level
 from dicom_io.reading.rescans import SHARED_LEVEL
 from dicom_io.reading.scans import Scan, gather
 from pipeline.model.card import read_card
+from worker.config.model_choice import choose_model
 from worker.config.routing import rule_for
 from worker.context import Context
+from worker.intake.scan_input import has_level_of, input_key, is_same_input, why_focus_waits
 from worker.lifecycle import scans as scan_lifecycle
 from worker.lifecycle.conflicts import retire
 from worker.lifecycle.instances import leave_unread, origin_of, refile
@@ -105,9 +106,8 @@ def _sort_series(context: Context, connection: Connection, source: str) -> None:
     for scan in sorted(gather(received), key=first_arrival):
         uids = [instance.sop_instance_uid for instance in scan.instances]
         # A scan keeps the slide that already had its input, so that ids and results stay put.
-        keys = {_input_key(scan, level) for level in scan.levels}
         candidates = [scan_row for scan_row in unclaimed.values() if scan_row.id in {owners[uid] for uid in uids}]
-        candidates.sort(key=lambda scan_row: scan_row.input_key not in keys)
+        candidates.sort(key=lambda scan_row: not has_level_of(scan, scan_row.input_key))
         scan_row = (
             unclaimed.pop(candidates[0].id) if candidates else _add_sibling(context, connection, scan, known, owners)
         )
@@ -144,36 +144,30 @@ def _queue_if_complete(
         return
     rule = rule_for(context.settings, scan, scan_row.sender)
     scan = scan.sized(true_mpp=rule.true_mpp, fallback_mpp=rule.mpp)
-    mpp = read_card(rule.model).mpp
-    why_incomplete = None if rule.skip else scan.why_incomplete(mpp)
+    choice = choose_model(context.settings, rule, _header_of(scan), is_whole_slide=scan.is_whole_slide)
+    card = read_card(choice.folder)
+    # The check of quality alone takes whatever the finest level is.
+    mpp = (scan.mpp or card.mpp) if choice.refusal(card) else card.mpp
+    why_incomplete = None if rule.skip else scan.why_incomplete(mpp) or why_focus_waits(scan)
     if why_incomplete and not is_quiet:
         scan_lifecycle.explain_wait(connection, scan_row, why_incomplete)
-        return
-    key, usable_keys = "no level", set()
-    if scan.levels:
-        level = scan.level_at(mpp)
-        key = _input_key(scan, level)
-        # A cheaper or a finer level that comes late changes nothing, if the one that was read sufficed.
-        finer = scan.levels[: scan.levels.index(level)]
-        usable_keys = {_input_key(scan, other) for other in finer if other.missing is None}
-    if scan_row.input_key in {key, *usable_keys}:
+    elif is_same_input(scan, mpp, scan_row.input_key):
         _leave_as_it_is(connection, scan_row)
     else:
-        scan_lifecycle.mark_complete(
-            connection, scan_row.id, key, incomplete=bool(why_incomplete and scan.missing(mpp))
-        )
+        incomplete = bool(why_incomplete and (scan.missing(mpp) or (scan.levels and scan.levels[0].missing)))
+        scan_lifecycle.mark_complete(connection, scan_row.id, input_key(scan, mpp), incomplete=incomplete)
         enqueue(connection, scan_row.id, rule)
+
+
+def _header_of(scan: Scan) -> Dataset:
+    """Empty if the file is gone, which the job will report."""
+    try:
+        return scan.header
+    except FileNotFoundError:
+        return Dataset()
 
 
 def _leave_as_it_is(connection: Connection, scan_row: ScanRow) -> None:
     scan_lifecycle.mark_complete(connection, scan_row.id, scan_row.input_key, incomplete=scan_row.incomplete)
     if scan_row.state == State.REANALYSIS_FAILED and ScanReason.CANNOT_QUEUE in (scan_row.reason or ""):
         scan_lifecycle.move(connection, scan_row.id, State.ANALYZED)
-
-
-def _input_key(scan: Scan, level: Level) -> str:
-    names = sorted(instance.sop_instance_uid for instance in level.instances)
-    if scan.given_mpp and level is not scan.levels[0]:
-        # A rule's pixel size is that of the largest level, so a larger one gives this level another scale.
-        names.append(str(scan.levels[0].first.width_px))
-    return hashlib.sha256(" ".join(names).encode()).hexdigest()

@@ -34,7 +34,8 @@ def plan_deliveries(connection: Connection, settings: Settings, rule: Rule, resu
     to_correct = set(connection.scalars(sent))
     planned = [(WEBHOOK, "notice", DeliveryStatus.QUEUED)] if settings.webhook else []
     for destination in settings.archives if scan.deliver else ():
-        if destination.name in wanted and (result.verdict in destination.verdicts or destination.name in to_correct):
+        is_taken = result.verdict in destination.verdicts and (result.needs_rescan or not destination.only_rescans)
+        if destination.name in wanted and (is_taken or destination.name in to_correct):
             status = DeliveryStatus.AWAITING_RELEASE if destination.needs_release or doubt else DeliveryStatus.QUEUED
             planned += [
                 (destination.name, artifact, status)

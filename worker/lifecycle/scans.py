@@ -115,11 +115,11 @@ def move(connection: Connection, scan_id: int, state: State, reason: str | None 
         "held_against_id": None,
     }
     if not result:
-        changes |= dict.fromkeys(("verdict", "anomalous", "score", "model"))
+        changes |= dict.fromkeys(("verdict", "anomalous", "score", "model", "needs_rescan"))
         changes["suspicion"] = SKIPPED_SUSPICION if state.status == Status.SKIPPED else UNKNOWN_SUSPICION
     elif result.id != scan.result_id:
         changes |= {"verdict": result.verdict, "anomalous": result.anomalous, "model": result.model}
-        changes["score"] = result.malignancy
+        changes |= {"score": result.malignancy, "needs_rescan": result.needs_rescan}
         changes["suspicion"] = SUSPICION_OF_VERDICT[result.verdict] + (result.malignancy or 0)
     _change(connection, scan_id, **changes | columns)
     if "study_id" in columns or (state in RETIRED) != (scan.state in RETIRED):

@@ -1,20 +1,25 @@
 """Analyzes files without the service. The command line and the Python API share it."""
 
 from collections.abc import Callable, Generator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from pydicom import Dataset
 
+from dicom_io.equipment import scanner_of_header
 from dicom_io.reading.scans import Scan
 from pipeline.analysis import Model
 from pipeline.batch import Batch
 from pipeline.errors import ComputationError, NotAnalyzableError, UnreadableError
 from pipeline.features.fields import Field
 from pipeline.findings import Findings
+from pipeline.slides.scanner import scanner_of_file
 from worker.analysis.model_cache import Models
 from worker.analysis.outputs import FILE_NAMES, build_outputs, build_record
-from worker.config.routing import header_tissue, stain_mismatch
+from worker.config.model_choice import choose_model
+from worker.config.routing import DEFAULT_RULE, route
+from worker.config.sections import Rule
 from worker.config.settings import Settings
 from worker.intake.files.inputs import ScanFiles, input_names
 from worker.results.record import Record
@@ -50,15 +55,21 @@ class Analyzer:
         self, files: ScanFiles, progress: Callable[[float], None] = lambda _share: None, keep: list[Field] | None = None
     ) -> Analyzed:
         """Only a whole slide tells of its `progress`."""
+        files = self._at_true_size(files)
         slide, header = files.open(self.mpp), files.scan.header if files.scan else Dataset()
-        model = self.model or self.models.get(self.settings.model)
-        if reason := stain_mismatch(header, model.card):
-            raise NotAnalyzableError(reason)
-        tissue = header_tissue(header) or self.settings.tissue
+        choice = choose_model(self.settings, Rule(name=DEFAULT_RULE), header, is_whole_slide=slide.is_whole_slide)
+        model = self.models.suited(choice, self.model)
         findings = self._batch.analyze(
-            slide, model, tissue, progress if slide.is_whole_slide else lambda _share: None, keep
+            slide, model, choice.tissue, progress if slide.is_whole_slide else lambda _share: None, keep
         )
-        return Analyzed(build_record(str(files.path), findings, files.scan), findings, files.scan)
+        scanner = scanner_of_header(header) if files.scan else scanner_of_file(files.path)
+        return Analyzed(build_record(str(files.path), findings, files.scan, scanner), findings, files.scan)
+
+    def _at_true_size(self, files: ScanFiles) -> ScanFiles:
+        """Of the rules, only the corrections of a header hold without the service. A file has no sender."""
+        if files.scan is None:
+            return files
+        return replace(files, scan=files.scan.sized(true_mpp=route(self.settings, files.scan.header, "").true_mpp))
 
     def analyze_all(
         self,

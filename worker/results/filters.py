@@ -30,6 +30,7 @@ class Filters(BaseModel):
     verdict: Literal["malignant", "benign", "indeterminate"] | None = None
     diagnosis: Literal["malignant", "benign", "normal"] | None = Field(None, description="The lab's own diagnosis")
     anomalous: bool | None = None
+    needs_rescan: bool | None = Field(None, description="Either value leaves out scans whose quality was not checked")
     min_score: float | None = Field(None, ge=0, le=1, description="Lowest malignancy; leaves out unfamiliar images")
     sender: str | None = Field(None, description="AE title or token name")
     model: str | None = Field(None, description="A bundle's name, or name@hash")

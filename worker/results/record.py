@@ -1,14 +1,14 @@
 """The result record, defined once. Every output derives from these classes, and the manual's tables repeat them.
 
 A new field needs a line here, a column of the same name in `results`, and a migration that also adds it to the
-view. Its value comes from the attribute of that name in `Findings`.
+view. Its value comes from the attribute of that name in `Findings` or in its `quality`.
 """
 
 from dataclasses import MISSING, dataclass, field
 from datetime import datetime
 from typing import Any
 
-from pipeline.findings import Point, RegionKind, TrackRecord, Verdict
+from pipeline.findings import Artifact, Point, RegionKind, TrackRecord, Verdict
 from pipeline.model.card import Label
 from worker.storage.states import State, Status
 
@@ -39,7 +39,12 @@ class RegionRecord:
     )
     malignancy: float | None = _field("Its highest score")
     anomaly_score: float | None = _field("Its largest distance from normal tissue")
+    artifact: Artifact | None = _field("For an artifact: `blur`, `fold`, `ink`, or `filtered` by the relevance filter")
     area_mm2: float = _required("Its area")
+    diameter_mm: float | None = _field("The longest straight line between two points of its outline")
+    hot_spot_px: Point | None = _field(
+        "Where to look first: its highest score, or else the point farthest from its outline"
+    )
     outline_px: list[Point] = _required("Its outline, as x and y in pixels from the image's top left corner")
     outline_mm: list[Point] | None = _field("The same on the glass slide, if a DICOM header says where the image lies")
 
@@ -92,14 +97,39 @@ class Record:
     )
     tissue: str | None = _field("The organ, if the header, a rule or `--tissue` names it", csv=23)
     tissue_mm2: float | None = _field("The area of the tissue that was analyzed", csv=18, webhook=True)
-    inked_mm2: float | None = _field("The area under ink or dirt, which may hide tissue")
+    needs_rescan: bool | None = _field(
+        "Whether another scan would help. Null if the pixel size is unknown or cannot be true", csv=25, webhook=True
+    )
+    rescan_reason: str | None = _field("What is wrong with the scan, and where", csv=26, webhook=True)
+    looks_like_he: bool | None = _field(
+        "Whether the pixels look like H&E. Null if there is too little tissue to say", csv=27, webhook=True
+    )
+    blurred_mm2: float | None = _field(
+        "The area that is out of focus. Null if focus could not be judged", csv=28, webhook=True
+    )
+    folded_mm2: float | None = _field("The area of folds", csv=29, webhook=True)
+    inked_mm2: float | None = _field("The area under ink or dirt, which may hide tissue", csv=30, webhook=True)
+    unscanned_mm2: float | None = _field(
+        "The tissue that the scanner's overview picture shows outside the scan. Null without a usable overview",
+        csv=31,
+        webhook=True,
+    )
+    stain_color: str | None = _field("The tissue's mean color under a white lamp, as `#rrggbb` in sRGB", csv=32)
+    stain_strength: float | None = _field("The tissue's mean optical density, to base 10", csv=33)
+    scanner: str | None = _field(
+        "Its maker, model and serial number, between commas, as far as the header or the slide file states them",
+        csv=34,
+        webhook=True,
+    )
     unread_mm2: float | None = _field("The area that could not be read")
     corrupt_tiles: int | None = _field("How many tiles could not be decoded")
     regions: tuple[RegionRecord, ...] = _field("The findings that have a place, most important first", default=())
     width_px: int | None = _field("The width of the image that regions refer to: the largest level at the time")
     height_px: int | None = _field("The height of that image")
     notes: list[str] | None = _field("What was left out, such as labels or focal planes")
-    model: str | None = _field("The bundle, as `name@hash`", csv=19, webhook=True)
+    model: str | None = _field(
+        "The bundle, as `name@hash`. The name is `quality-only` if no model suited the image", csv=19, webhook=True
+    )
     device: str | None = _field("`cpu` or `cuda`, as it really ran", csv=20)
     seconds: dict[str, float] | None = _field("Time per stage, summed over threads, and the `total` by the clock")
     diagnosis: Label | None = _field(

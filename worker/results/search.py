@@ -38,7 +38,8 @@ def find_ids(connection: Connection, filters: Filters, limit: int, cursor: str |
     narrowing = _identifying(filters) or list(islice(rare, 1))
     query: Select[Any, Any]
     if narrowing:
-        columns = select(*scans.c[WORKLIST_COLUMNS]).where(*narrowing).cte().prefix_with("MATERIALIZED").c
+        names = dict.fromkeys([*WORKLIST_COLUMNS, *equalities])
+        columns = select(*scans.c[*names]).where(*narrowing).cte().prefix_with("MATERIALIZED").c
         query = select(columns.id, columns[order])
     else:
         columns, span = scans.c, spans.get(order, Span(true(), true()))
@@ -76,7 +77,7 @@ def _identifying(filters: Filters) -> list[Condition]:
 
 def _equalities(connection: Connection, filters: Filters) -> dict[str, list[Any]]:
     """The values that each column may have. A model's name stands for every bundle of that name."""
-    given = filters.model_dump(include={"status", "verdict", "anomalous", "sender"}, exclude_none=True)
+    given = filters.model_dump(include={"status", "verdict", "anomalous", "needs_rescan", "sender"}, exclude_none=True)
     equalities = {name: [wanted] for name, wanted in given.items()}
     if filters.model:
         equalities["model"] = [own for own in known_models(connection) if filters.model in (own, own.partition("@")[0])]

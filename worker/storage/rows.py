@@ -103,6 +103,7 @@ class Result(_Stored):
     reason: str | None
     malignancy: float | None
     anomalous: bool | None
+    needs_rescan: bool | None
     unread_mm2: float | None
     model: str
     undeliverable: str | None

@@ -126,13 +126,17 @@ UNKNOWN_SUSPICION, SKIPPED_SUSPICION = 2, -1
 # What the worklist filters and sorts by. They repeat the current result, so that one index serves a page.
 WORKLIST_COLUMNS = ("id", "suspicion", "received_at", "score", "status", "verdict", "anomalous", "sender", "model")
 # For each order, the filters that have an index in it. The other filters say little about where a row sorts.
-LEADING_FILTERS = {"suspicion": ("anomalous", "model", "sender", "status"), "received_at": ("model", "sender")}
+# The first that a search has picks the index. `needs_rescan` is in no index but its own, so it comes first.
+LEADING_FILTERS = {
+    "suspicion": ("needs_rescan", "anomalous", "model", "sender", "status"),
+    "received_at": ("needs_rescan", "model", "sender"),
+}
 
 
 def _worklist_index(*leading: str) -> Index:
     """It holds every filter, so that a search never visits the table. Rows without a result stay out where they can."""
     name, columns = f"slides_by_{'_'.join(leading)}", dict.fromkeys([*leading, *WORKLIST_COLUMNS])
-    if leading[0] in ("anomalous", "model"):
+    if leading[0] in ("needs_rescan", "anomalous", "model"):
         return _partial(name, *columns, where=f"{leading[0]} IS NOT NULL")
     return Index(name, *columns)
 
@@ -171,6 +175,7 @@ scans = _table(
     _required("version", Integer, server_default="1"),
     # Of the patient ID. Null where an earlier release stored the scan.
     Column("issuer", Text),
+    Column("needs_rescan", Boolean),
     _one_of("status", Status),
     CheckConstraint(_among("state || ' ' || status", (f"{state} {state.status}" for state in State)), name="state"),
     CheckConstraint(
@@ -262,6 +267,9 @@ results = _table(
     Column("tissue", Text),
     Column("inked_mm2", Double),
     Column("is_whole_slide", Boolean),
+    *(Column(name, Boolean) for name in ("needs_rescan", "looks_like_he")),
+    *(Column(name, Double) for name in ("blurred_mm2", "folded_mm2", "unscanned_mm2", "stain_strength")),
+    *(Column(name, Text) for name in ("rescan_reason", "stain_color", "scanner")),
     _one_of("verdict", ["malignant", "benign", "indeterminate"]),
     CheckConstraint("verdict <> 'benign' OR anomalous IS NOT TRUE", name="anomalous_is_not_benign"),
 )
@@ -276,6 +284,10 @@ regions = _table(
     _required("area_mm2", Double),
     _required("outline_px", JSON),
     Column("outline_mm", JSON(none_as_null=True)),
+    # Null where an earlier release stored the region.
+    Column("artifact", Text),
+    Column("diameter_mm", Double),
+    Column("hot_spot_px", JSON(none_as_null=True)),
 )
 
 output_files = _table(

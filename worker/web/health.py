@@ -12,6 +12,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from worker.operating.overview import queue_state, recent_work
 from worker.operating.queue_state import FolderState, QueueState, RecentWork
+from worker.results.rescans import RescanCounts, count_rescans
 from worker.web.access import OwnContext
 
 router = APIRouter(tags=["Monitoring"], default_response_class=PlainTextResponse)
@@ -38,7 +39,9 @@ def readyz(context: OwnContext) -> Response:
 @router.get("/metrics")
 def metrics(context: OwnContext) -> Response:
     with context.database.read() as connection:
-        gauges = _Gauges(queue_state(connection, context.settings), recent_work(connection)[-1])
+        gauges = _Gauges(
+            queue_state(connection, context.settings), recent_work(connection)[-1], count_rescans(connection)
+        )
     return Response(generate_latest(gauges), media_type=CONTENT_TYPE_LATEST)
 
 
@@ -46,6 +49,7 @@ def metrics(context: OwnContext) -> Response:
 class _Gauges:
     state: QueueState
     latest: RecentWork
+    rescans: RescanCounts
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         state = self.state
@@ -55,6 +59,9 @@ class _Gauges:
             ("disk_free_bytes", "Free space beside the spool.", (state.disk_free_gb or 0) * 1e9),
             ("analyzed_recently", "Jobs analyzed in the last five minutes.", self.latest.analyzed),
             ("latency_seconds", "Their median time from queue to result.", self.latest.latency_s),
+            ("needs_rescan", "Scans whose current result asks for a rescan.", self.rescans.needed),
+            ("needs_rescan_last_day", "Those of them received in the last 24 hours.", self.rescans.recently_needed),
+            ("quality_checked_last_day", "Scans of that time with a quality result.", self.rescans.recently_checked),
         ):
             yield GaugeMetricFamily(f"histogate_{name}", meaning, float(figure or 0))
         tasks = Counter({"listener": 0, "analysis": 0})

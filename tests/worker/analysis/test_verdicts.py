@@ -35,11 +35,11 @@ def record_of(lab, folder, **subject):
         ({"tissue": TISSUE}, "", "malignant"),
         ({"tissue": "lung"}, "", "indeterminate"),
         ({"tissue": "lung"}, TISSUE, "malignant"),
-        ({"tissue": TISSUE}, "lung", None),
-        ({"tissue": TISSUE}, "Lung, unspecified", None),
+        ({"tissue": TISSUE}, "lung", "indeterminate"),
+        ({"tissue": TISSUE}, "Lung, unspecified", "indeterminate"),
         ({"tissue": TISSUE}, "Unknown", "malignant"),
         ({"rules": [{"name": "all", "tissue": TISSUE}]}, "", "malignant"),
-        ({"rules": [{"name": "all", "tissue": TISSUE}]}, "lung", None),
+        ({"rules": [{"name": "all", "tissue": TISSUE}]}, "lung", "indeterminate"),
         (
             {"rules": [{"name": "local name", "match": {"body_part": "drawing"}, "tissue": TISSUE}]},
             "drawing",
@@ -69,13 +69,14 @@ def test_the_record_quotes_the_validation(service, database, tmp_path):
     assert "95% upper bound" in validation["summary"]
 
 
-def test_analyze_skips_a_slide_whose_header_names_another_stain(tmp_path, weights):
+def test_analyze_checks_only_the_quality_if_the_header_names_another_stain(tmp_path):
     write_slide(LESION, Subject(stain="Ki-67"), tmp_path)
     (tmp_path / "settings.toml").write_text('model = "breast"')
     (record,) = json_lines(
         invoke("analyze", tmp_path / "level-1.dcm", "--config", tmp_path / "settings.toml", "--json").stdout
     )
     assert "another stain" in record["reason"]
+    assert record["needs_rescan"] is False
 
 
 def test_a_rule_that_names_a_model_vouches_for_it_on_still_images(service, model_dir, tmp_path):

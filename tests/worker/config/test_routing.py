@@ -3,12 +3,17 @@ from types import SimpleNamespace
 import pytest
 
 from dicom_io.header import read_header
-from pipeline.model.card import read_card
+from pipeline.model.card import SHIPPED_MODELS, read_card
 from tests.support.slides import item, still
 from worker.analysis.model_cache import Models
-from worker.config.routing import route, skip_reason
+from worker.config.model_choice import choose_model
+from worker.config.routing import route
 from worker.config.sections import Rule
 from worker.config.settings import Settings
+
+
+def choice_for(header, rule=None, **settings):
+    return choose_model(Settings(**settings), rule or Rule(name=""), header, is_whole_slide=True)
 
 
 def code(value, meaning):
@@ -66,15 +71,31 @@ def test_the_first_rule_that_matches_wins(match, meets):
         (specimen("hematoxylin stain", "anti-HER2 antibody"), "another stain"),
     ],
 )
-def test_another_tissue_or_stain_is_skipped_unless_a_rule_names_a_model(tmp_path, header, words):
-    reason = skip_reason(Rule(name="none"), header, read_card(None), None)
+def test_another_tissue_or_stain_gets_no_model_unless_a_rule_names_one(tmp_path, header, words):
+    reason = choice_for(header, model="breast").refusal(read_card(None))
     assert words in reason if words else reason is None
-    assert skip_reason(Rule(name="own", model=tmp_path), header, read_card(None), None) is None
+    assert choice_for(header, Rule(name="own", model=tmp_path)).refusal(read_card(None)) is None
 
 
 def test_the_real_slides_stain_suits_the_starter(data):
-    for path in data.glob("dicom/wsidicomizer/*"):
-        assert skip_reason(Rule(name=""), read_header(path), read_card(None), None) is None
+    headers = map(read_header, data.glob("dicom/wsidicomizer/*"))
+    assert {choice_for(header).refusal(read_card(None)) for header in headers} == {None}
+
+
+@pytest.mark.parametrize(
+    ("in_header", "settings", "name"),
+    [
+        ("Sigmoid colon", {}, "colon"),
+        ("Unknown", {"tissue": "Rectum"}, "colon"),
+        ("Breast", {"tissue": "colon"}, "breast"),
+        ("Colon", {"model": "breast"}, "breast"),
+        ("Lymph node of colon", {}, None),
+        ("Unknown", {}, None),
+    ],
+)
+def test_the_tissue_picks_the_shipped_model_where_none_is_set(monkeypatch, tmp_path, in_header, settings, name):
+    monkeypatch.setitem(SHIPPED_MODELS, "colon", tmp_path)
+    assert choice_for(specimen(lab=in_header), **settings).folder == SHIPPED_MODELS.get(name)
 
 
 def test_models_are_kept_within_the_memory_budget(monkeypatch, tmp_path):

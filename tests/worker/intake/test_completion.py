@@ -102,7 +102,7 @@ def test_a_slide_that_states_no_size_is_complete_with_its_rules(lab, tmp_path):
 
 
 def test_sparse_pieces_with_pauses_between_them_give_one_result(lab, tmp_path):
-    level = Level(SLIDE, 2)
+    level = Level(SLIDE, 2, ImageType=["ORIGINAL", "PRIMARY", "VOLUME", "NONE"])
     lab.take(level.positioned(range(12)).save(tmp_path))
     assert lab.queue_complete()[0]["status"] == "receiving"
     lab.take(level.positioned(range(12, 24)).save(tmp_path))
@@ -131,12 +131,12 @@ def test_a_rescan_of_almost_the_same_size_is_read_from_its_own_levels(lab, tmp_p
 
 def test_a_wider_rescan_leaves_the_purged_first_scan_its_result(lab, tmp_path):
     lab.take(*(Level(SLIDE, downsample).save(tmp_path) for downsample in (2, 8)))
-    lab.queue_complete()
+    lab.queue_complete(silence_s=61)
     (first,) = lab.work()
     purge(lab.context)
     wider = synthetic_slide(0, lesion=True, width_px=2616, height_px=1800)
     lab.take(*(Level(wider, downsample).save(tmp_path) for downsample in (8, 2)))
-    lab.queue_complete()
+    lab.queue_complete(silence_s=61)
     records = lab.work()
     assert records[0] == first
     assert records[1]["width_px"] == 1308

@@ -20,6 +20,7 @@ CHOICES = {
     "status": ["analyzed", "skipped"],
     "verdict": ["benign", "indeterminate", "malignant"],
     "anomalous": [False, True],
+    "needs_rescan": [False, True],
     "min_score": [0, 0.3, 1],
     "sender": ["A", "B", "none"],
     "model": ["old", "new", "new@2", "none"],
@@ -33,7 +34,7 @@ def fill(connection, chance):
         plain = {"source": "1", "is_whole_slide": True, "priority": 2, "deliver": True}
         varied = {"study_id": slide_id % 2 + 1, "container_id": f"G{slide_id % 3}", "sender": chance.choice("AB")}
         received_at = now().replace(second=0, microsecond=chance.choice([0, 999_999])) - timedelta(chance.randrange(6))
-        found = {name: chance.choice(CHOICES[name]) for name in ("verdict", "anomalous")}
+        found = {name: chance.choice(CHOICES[name]) for name in ("verdict", "anomalous", "needs_rescan")}
         found |= {"score": chance.choice([None, 0, 0.3, 0.7, 1]), "model": chance.choice(["old@0", "new@1", "new@2"])}
         status = chance.choice([Status.ANALYZED] * 4 + [Status.SKIPPED, Status.FAILED])
         found |= {"result_id": slide_id, "suspicion": SUSPICION_OF_VERDICT[found["verdict"]] + (found["score"] or 0)}

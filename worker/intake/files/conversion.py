@@ -12,6 +12,7 @@ from dicom_io.writing.pyramid import write_pyramid
 from pipeline.errors import UnreadableError
 from pipeline.slides.files import open_file
 from pipeline.slides.pixels import StillImage
+from pipeline.slides.scanner import scanner_of_file
 from pipeline.slides.vendors.pyramid import as_tiled
 
 # Encoding shares the machine with analysis, and more threads than this mostly wait for each other.
@@ -27,7 +28,7 @@ def to_dicom(
     as the file and its modification time, which is taken for the time of the scan, stay the same.
     """
     slide = open_file(path, mpp)
-    stamp = Stamp(uid_seed or generate_uid(), datetime.fromtimestamp(path.stat().st_mtime, UTC))
+    stamp = Stamp(uid_seed or generate_uid(), datetime.fromtimestamp(path.stat().st_mtime, UTC), scanner_of_file(path))
     folder.mkdir(parents=True, exist_ok=True)
     if isinstance(slide, StillImage) and not slide.is_whole_slide:
         (still := folder / "image.dcm").write_bytes(encode(wrap_still(slide, subject, stamp)))
