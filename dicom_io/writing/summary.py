@@ -31,7 +31,7 @@ def build_summary(scan: Scan, findings: Findings, picture: Pixels) -> Dataset:
         **identity,
     )
     summary.update({element.tag: element for element in source if element.keyword.startswith(OF_THE_CASE)})
-    summary.SpecificCharacterSet, summary.PatientOrientation, summary.Laterality = UTF_8, [], None
+    summary.SpecificCharacterSet, summary.PatientOrientation, summary.Laterality = UTF_8, [], ""
     summary.SeriesDescription = described.strip()[:MAX_DESCRIPTION_LENGTH]
     # By this we know our own summary when an archive forwards it to us.
     summary.SecondaryCaptureDeviceManufacturer = PRODUCT
