@@ -11,9 +11,11 @@ from benchmarks.common import DATA, bach_rows, line, print_hardware
 from pipeline.analysis import thread_pool
 from pipeline.encoders.runtime import Runtime
 from pipeline.features import hlac
-from pipeline.features.fields import keep_relevant
+from pipeline.features.encoder_choice import open_encoder
+from pipeline.features.fields import Extractor, keep_relevant
 from pipeline.model.card import PRESETS, Description, HlacOptions
 from pipeline.slides.stills import open_image
+from pipeline.training.data.examples import fit_scale, inspect_rows, measure_rows
 from pipeline.training.data.published import kather_tiles, read_rows
 from pipeline.training.fitting.fit import fit_model
 from pipeline.training.fitting.novelty import subspace
@@ -21,7 +23,7 @@ from pipeline.training.fitting.relevance import filter_components, filter_tiles,
 from pipeline.training.fitting.svm import patient_folds
 from pipeline.training.measuring.metrics import auc, measure
 from pipeline.training.progress import silently
-from pipeline.training.train import Training, try_example
+from pipeline.training.train import try_example
 
 FILTERS = [f"F{number}" for number in range(1, 8)]
 PUBLISHED = {
@@ -41,16 +43,16 @@ def recipe_for(encoder):
     return PRESETS["paper"].model_copy(update=changes)
 
 
-def kather(encoder):
+def kather(encoder, runtime):
     classes = kather_tiles(DATA / "kather2016")
-    return tile_features([path for paths in classes for path in paths], recipe_for(encoder), Runtime(), silently), list(
+    return tile_features([path for paths in classes for path in paths], recipe_for(encoder), runtime, silently), list(
         map(len, classes)
     )
 
 
 def filter_table(encoder, pool):
     """The paper's own protocol: random 85/15 splits of tiles, which do not keep patients apart."""
-    features, sizes = kather(encoder)
+    features, sizes = kather(encoder, Runtime())
 
     def accuracy(job):
         tiles, is_relevant = filter_tiles(job[0], sizes, job[1])
@@ -63,11 +65,22 @@ def filter_table(encoder, pool):
     line(f"{encoder}, ours", *(f"{figure:.1f}" for figure in ours))
 
 
-def filter_comparison(encoder, pool):
+def at_most(rows, per_patient):
+    """Evenly spaced among each patient's images."""
+    if not per_patient:
+        return rows
+    patients = ([row for row in rows if row.patient == patient] for patient in sorted({row.patient for row in rows}))
+    return [row for own in patients for row in own[:: -(-len(own) // per_patient)]]
+
+
+def filter_comparison(encoder, pool, runtime, per_patient):
     """BreaKHis at 100×, over the five official folds, which put some case numbers on both sides."""
-    rows = read_rows(DATA / "breakhis", magnification=100)
-    recipe, _, examples = Training(recipe_for(encoder), DESCRIPTION, open_image, Runtime()).measure(rows)
-    features, sizes = kather(encoder)
+    rows = at_most(read_rows(DATA / "breakhis", magnification=100), per_patient)
+    recipe = fit_scale(recipe_for(encoder), inspect_rows(rows, open_image, runtime.threads, silently))
+    extractor = Extractor(recipe, open_encoder(recipe, runtime), None)
+    examples = measure_rows(rows, open_image, extractor, runtime.threads, silently, [extractor.encoder.precision])
+    print(f"{len(rows)} images of {len({row.patient for row in rows})} patients, in {extractor.encoder.precision}")
+    features, sizes = kather(encoder, runtime)
     folds = [
         {row.path for row in read_rows(DATA / "breakhis", fold=path)} for path in sorted(DATA.glob("breakhis/folds/*"))
     ]
@@ -140,18 +153,19 @@ def hlac_comparison(pool):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--compare-inception", action="store_true", help="also compare the filters on Inception's features"
-    )
+    parser.add_argument("--compare-inception", action="store_true", help="only compare the filters, with Inception")
+    parser.add_argument("--images-per-patient", type=int, help="the most that the comparison takes")
+    parser.add_argument("--precision", choices=["float32", "int8"], default="float32", help="of the comparison")
     options = parser.parse_args()
     print_hardware()
-    with thread_pool(Runtime().threads) as pool:
-        line("Filter accuracy, %", *FILTERS)
-        for encoder in PUBLISHED:
-            filter_table(encoder, pool)
-        hlac_comparison(pool)
-        for encoder in PUBLISHED if options.compare_inception else ["pftas"]:
-            filter_comparison(encoder, pool)
+    runtime, compared = Runtime(precision=options.precision), "inception" if options.compare_inception else "pftas"
+    with thread_pool(runtime.threads) as pool:
+        if not options.compare_inception:
+            line("Filter accuracy, %", *FILTERS)
+            for encoder in PUBLISHED:
+                filter_table(encoder, pool)
+            hlac_comparison(pool)
+        filter_comparison(compared, pool, runtime, options.images_per_patient)
 
 
 if __name__ == "__main__":

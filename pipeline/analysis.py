@@ -99,15 +99,16 @@ class Model:
         self, examination: Examination, stopwatch: Stopwatch, keep: list[Field] | None, on_field: FieldListener
     ) -> Scoring:
         card, heads, scores = self.card, self.bundle.heads, []
+        is_still = not examination.slide.is_whole_slide
         is_wasted = is_other_stain(card, examination.quality.summary.looks_like_he)
         for field in () if is_wasted else examination.fields(self.extractor, self.threads):
             with stopwatch.stage("classify"):
-                scores.append(score_field(field, card, heads))
+                scores.append(score_field(field, card, heads, is_still=is_still))
             on_field(field)
             if keep is not None:
                 keep.append(field)
         with stopwatch.stage("classify"):
-            scores = scan_windows(scores, card, heads.classifier)
+            scores = scan_windows(scores, card, heads.classifier_for(is_still=is_still))
         return Scoring(card, Grid.over(examination.slide, card.recipe), scores, keep)
 
 
@@ -171,10 +172,11 @@ def measure_slide(
 
 
 def assess_fields(
-    fields: Sequence[Field], flaws: Flaws, card: Card, heads: Heads
+    fields: Sequence[Field], flaws: Flaws, card: Card, heads: Heads, *, is_still: bool = False
 ) -> tuple[Assessment, list[FieldScore]]:
     """What `analyze` would make of a slide with these measurements."""
-    scores = scan_windows([score_field(field, card, heads) for field in fields], card, heads.classifier)
+    scores = [score_field(field, card, heads, is_still=is_still) for field in fields]
+    scores = scan_windows(scores, card, heads.classifier_for(is_still=is_still))
     return assess(scores, card, flaws), scores
 
 

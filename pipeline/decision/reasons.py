@@ -9,6 +9,7 @@ class Unfamiliarity(Enum):
     SPOILED = "it is blurred, folded or covered"
     COLORS = "its colors differ from the training images (another stain, scanner or lab)"
     TEXTURE = "its structure differs from the training images (another organ, scale or lab)"
+    ORGAN = "it looks like another organ or stain"
 
 
 class Reason(Enum):

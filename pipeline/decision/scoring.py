@@ -78,7 +78,7 @@ def blend_anomaly(feature_score: float, hlac_score: float, rule: VerdictRule) ->
     return feature_score + rule.hlac_share * hlac_score
 
 
-def score_field(field: Field, card: Card, heads: Heads) -> FieldScore:
+def score_field(field: Field, card: Card, heads: Heads, *, is_still: bool = False) -> FieldScore:
     limits, weight = card.limits, float(field.weights.sum())
     spoiled = Unfamiliarity.SPOILED if field.spoiled_share > 0.5 else None
     if not weight:
@@ -101,14 +101,14 @@ def score_field(field: Field, card: Card, heads: Heads) -> FieldScore:
         fullness=min(1.0, weight / limits.full_weight),
         anomaly=anomaly,
         hlac=hlac,
-        unfamiliar=spoiled or _unfamiliarity(field, card, heads),
+        unfamiliar=spoiled or _unfamiliarity(field, card, heads, is_still=is_still),
     )
     patches = Patches(grid, field.cell * grid + field.places, field.weights, unscored, unscored[:, 0])
-    if heads.classifier is None:
+    if (classifier := heads.classifier_for(is_still=is_still)) is None:
         return replace(score, patches=patches)
     aggregation = card.recipe.aggregation
-    inputs = patch_inputs(field, heads.classifier, aggregation)
-    log_odds = field_log_odds(field, inputs, heads.classifier, aggregation)
+    inputs = patch_inputs(field, classifier, aggregation)
+    log_odds = field_log_odds(field, inputs, classifier, aggregation)
     evidence = float(damped(log_odds, score.fullness))
     subtype_scores = heads.subtypes.decide(pooled[None])[0].tolist() if heads.subtypes else []
     return replace(
@@ -121,13 +121,16 @@ def score_field(field: Field, card: Card, heads: Heads) -> FieldScore:
     )
 
 
-def _unfamiliarity(field: Field, card: Card, heads: Heads) -> Unfamiliarity | None:
+def _unfamiliarity(field: Field, card: Card, heads: Heads, *, is_still: bool) -> Unfamiliarity | None:
     def is_unlike(vector: Floats, training: Novelty | None, validation: Novelty | None) -> bool:
-        known = [one for one in (training, validation) if one]
+        # Validation on slides says nothing about the thresholds for stills.
+        known = [one for one in (training, None if is_still else validation) if one]
         return bool(known) and all(one.score(vector, field.coverage) > card.limits.unfamiliar_from for one in known)
 
     if is_unlike(field.pooled(), heads.unlike_training, heads.unlike_validation):
         return Unfamiliarity.TEXTURE
     if is_unlike(field.palette, heads.unlike_colors, heads.unlike_validation_colors):
         return Unfamiliarity.COLORS
+    if is_still and heads.other_organ and heads.other_organ.decide(field.pooled()[None]).item() > 0:
+        return Unfamiliarity.ORGAN
     return None

@@ -1,5 +1,6 @@
 """A bundle's card: how its model was made, on what, and how well it did."""
 
+import operator
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, Literal
@@ -16,8 +17,8 @@ PREPROCESSING_VERSION = 2
 QUALITY_VERSION = 2
 CARD_FILE = "card.json"
 SHIPPED = Path(__file__).with_name("shipped")
-STARTER = SHIPPED / "starter"
-SHIPPED_MODELS = {"breast": STARTER}
+STARTER = SHIPPED / "breast"
+SHIPPED_MODELS = {"breast": STARTER, "colon": SHIPPED / "colon"}
 
 Precision = Literal["float32", "float16", "int8"]
 FilterName = Literal["F1", "F2", "F3", "F4", "F5", "F6", "F7"]
@@ -66,6 +67,8 @@ class Recipe(Frozen):
     aggregation: Literal["pool", "sum", "vote"]
     hlac: HlacOptions
     feature_anomaly: bool
+    # Trains for use at other labs. Left out where false, so that older bundles keep their identity.
+    travel: bool = Field(False, exclude_if=operator.not_)
 
     @property
     def scale_mpp(self) -> float:
@@ -105,6 +108,7 @@ PRESETS = {
         feature_anomaly=False,
     ),
 }
+PRESETS["travel"] = PRESETS["default"].model_copy(update={"travel": True})
 
 
 class FieldThresholds(Frozen):

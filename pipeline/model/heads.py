@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import cv2
 import numpy as np
@@ -11,13 +12,22 @@ from pipeline.arrays import Floats
 
 @dataclass(frozen=True)
 class Svm:
-    """Scaling, PCA and the kernel's width are folded into `projection`. There is one column per output."""
+    """Scaling, PCA and the kernel's width are folded into `projection`. There is one column per output.
+
+    One without support vectors is linear.
+    """
 
     mean: Floats
     projection: Floats
     support: Floats
     weights: Floats
     bias: Floats
+
+    @classmethod
+    def linear(cls, mean: Floats, direction: Floats, bias: float) -> Self:
+        length = np.linalg.norm(direction)
+        arrays = (mean, direction[:, None] / (length or 1), np.empty((0, 1)), [[length]], [bias])
+        return cls(*(np.ascontiguousarray(array, np.float32) for array in arrays))
 
     @property
     def is_blank(self) -> bool:
@@ -32,6 +42,8 @@ class Svm:
         return np.asarray(np.subtract(features, self.mean, dtype=np.float32) @ self.projection)
 
     def decide_projected(self, points: Floats) -> Floats:
+        if not len(self.support):
+            return np.asarray(points @ self.weights + self.bias)
         squares = np.einsum("ij,ij->i", points, points)
         exponents = np.column_stack([points, np.ones_like(squares), squares]) @ self._distance_matrix
         if exponents.size:
@@ -88,3 +100,10 @@ class Heads:
     unlike_validation_colors: Novelty | None = None
     unlike_normal: Novelty | None = None
     unlike_normal_hlac: Novelty | None = None
+    # The last two are for still images alone. The first takes the classifier's place there.
+    still_classifier: Svm | None = None
+    # Above 0 for another organ or stain. Much of any whole slide is muscle and fat, which belong to no organ.
+    other_organ: Svm | None = None
+
+    def classifier_for(self, *, is_still: bool) -> Svm | None:
+        return self.still_classifier if is_still and self.still_classifier else self.classifier

@@ -6,7 +6,8 @@ import unicodedata
 # Each tissue's names, as whole words.
 SAME_TISSUE = (
     r"breasts?|mamma(ry)?|nipple",
-    r"colon(ic)?|(colo)?rect(um|al)|(recto)?sigmoid|ca?ec(um|al)|large (intestine|bowel)",
+    r"[ck]olon(ic)?|([ck]olo ?)?re[ck]t(um|al)|(recto ?)?sigmoid|c(a|o)?ec(um|al)|large ?(intestin(e|al)|bowel)"
+    r"|(ascending|transverse|descending|sigmoid)colon|(hepatic|splenic|colic) flexure",
 )
 # "Lymph node of breast" and "skin of breast" are no breast tissue.
 NEIGHBORS = re.compile(r"\b(lymph|node|sentinel|skin|arter|vein|sinus|muscle|mesent|metasta|gall|marrow|pleura)")

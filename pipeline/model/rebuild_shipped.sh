@@ -1,12 +1,22 @@
 #!/bin/sh
-# Rebuilds the starter model, the shipped relevance filters and the ranges for int8. Run it from the repository's root.
+# Rebuilds the shipped models, the relevance filters and the ranges for int8. Run it from the repository's root.
+# Its argument is a folder with the Pathology Atlas's 90 slides, exported at 2 µm/px, and their manifest.
 set -eu
 data=${HISTOGATE_TEST_DATA:-../shared/data}
+atlas=${1:?Give the folder with the slides of the atlas.}
 
-histogate train "$data/breakhis/manifest.csv" --kather "$data/kather2016" --out pipeline/model/shipped/starter \
-    --tissue breast --ignore-subtype \
+histogate train "$data/breakhis/manifest.csv" --kather "$data/kather2016" --out pipeline/model/shipped/breast \
+    --name starter --tissue breast --ignore-subtype \
     --source "Part of BreaKHis (Spanhol et al., 2016), 40× and 100×. Relevance filter: Kather et al., 2016." \
     --terms "Research use only, with credit to both data sets. Kather's tiles are CC BY 4.0."
+
+manifests=$(mktemp -d)
+trap 'rm -r "$manifests"' EXIT
+python -m benchmarks.colon_data "$atlas" "$manifests"
+histogate train "$manifests/colon.csv" --other-organs "$manifests/other-organs.csv" --preset travel \
+    --out pipeline/model/shipped/colon --tissue colon \
+    --source "Part of EBHI-Seg (Shi et al., 2023), and slides of the Pathology Atlas. High-grade neoplasia counts as malignant, and low-grade and serrated lesions as benign. Relevance filter: Kather et al., 2016." \
+    --terms "For research, with credit. EBHI-Seg and Kather's tiles are CC BY 4.0, and the atlas is MIT."
 
 python - "$data" <<'PYTHON'
 import sys

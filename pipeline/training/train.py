@@ -1,6 +1,6 @@
 """From labeled images to a model bundle."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from pipeline.analysis import assess_fields, thread_pool
 from pipeline.decision.mandate import mandate_for_still
 from pipeline.decision.verdict import judge
 from pipeline.encoders.runtime import Runtime
+from pipeline.errors import TrainingError
 from pipeline.features.encoder_choice import open_encoder
 from pipeline.features.fields import Extractor
 from pipeline.findings import Flaws
@@ -16,14 +17,20 @@ from pipeline.model.card import Card, Description, Recipe
 from pipeline.model.encoder_files import encoder_sha256
 from pipeline.model.heads import Heads, Svm
 from pipeline.training.data.classes import check_classes
-from pipeline.training.data.examples import Example, Opener, fit_scale, inspect_rows, measure_rows
+from pipeline.training.data.examples import FIELDS_PER_SLIDE, Example, Opener, fit_scale, inspect_rows, measure_rows
 from pipeline.training.data.manifest import Row
 from pipeline.training.data.patients import digest_patients
 from pipeline.training.fitting.fit import RULE, fit_model
 from pipeline.training.fitting.relevance import relevance_filter
 from pipeline.training.fitting.svm import patient_folds
+from pipeline.training.fitting.travel import fit_travel_model
 from pipeline.training.measuring.metrics import Trial, measure
 from pipeline.training.progress import Track, silently
+
+# How many fields the travel preset takes from a harmless slide, and from one of another organ.
+FIELDS_OF_HARMLESS_SLIDE, FIELDS_OF_OTHER_SLIDE = 64, 16
+
+Fit = Callable[[Sequence[Example]], tuple[Card, Heads]]
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,8 @@ class Training:
     kather: Path | None = None
     encoder_file: Path | None = None
     track: Track = silently
+    # What a model of the travel preset must refuse. Their labels play no part.
+    other_organs: Sequence[Row] = ()
 
     def run(self, rows: Sequence[Row], out: Path) -> tuple[Card, list[Row]]:
         """Also returns the rows that were left out: too coarse, too small or without tissue."""
@@ -50,9 +59,10 @@ class Training:
             [example.row for example in usable],
             f" {len(left_out)} images were too coarse, too small or without tissue.",
         )
-        trials = self.cross_validate(usable, recipe, relevance)
+        fit = self.fitter(recipe, relevance)
+        trials = self.cross_validate(usable, fit)
         with thread_pool(1):
-            card, heads = fit_model(usable, recipe, self.description, relevance)
+            card, heads = fit(usable)
         assert heads.unlike_colors
         trained_on = digest_patients((example.row.patient for example in usable), heads.unlike_colors.mean.tobytes())
         card = card.model_copy(update={"cross_validation": measure(trials), "trained_on": trained_on})
@@ -60,21 +70,39 @@ class Training:
         return card, left_out
 
     def measure(self, rows: Sequence[Row]) -> tuple[Recipe, Svm | None, list[Example]]:
-        key = [encoder_sha256(self.encoder_file)] if self.encoder_file else []
         images = inspect_rows(rows, self.opener, self.runtime.threads, self.track)
         recipe = fit_scale(self.recipe, images)
-        # Bundles and cached features must not depend on a setting.
-        runtime = replace(self.runtime, precision="float32")
-        relevance = relevance_filter(recipe, self.kather, runtime, self.track)
-        extractor = Extractor(recipe, open_encoder(recipe, runtime, self.encoder_file), relevance)
-        rows = [image.row for image in images]
-        return (recipe, relevance, measure_rows(rows, self.opener, extractor, self.runtime.threads, self.track, key))
+        relevance = relevance_filter(recipe, self.kather, self._exact_runtime, self.track)
+        count = FIELDS_OF_HARMLESS_SLIDE if recipe.travel else FIELDS_PER_SLIDE
+        examples = self._measured([image.row for image in images], recipe, relevance, count)
+        pairs = zip(examples, images, strict=True)
+        return recipe, relevance, [replace(example, is_whole_slide=image.is_whole_slide) for example, image in pairs]
 
-    def cross_validate(self, examples: Sequence[Example], recipe: Recipe, relevance: Svm | None) -> list[Trial]:
+    def fitter(self, recipe: Recipe, relevance: Svm | None) -> Fit:
+        if not recipe.travel:
+            return lambda examples: fit_model(examples, recipe, self.description, relevance)
+        others = self._measured(self.other_organs, recipe, relevance, FIELDS_OF_OTHER_SLIDE)
+        if left_out := [example.row for example in others if not any(len(field.weights) for field in example.views[0])]:
+            raise TrainingError(
+                f"Other organs, {left_out[0].where}: it has no tissue, or is too coarse or of unknown scale."
+            )
+        return lambda examples: fit_travel_model(examples, others, recipe, self.description, relevance)
+
+    @property
+    def _exact_runtime(self) -> Runtime:
+        """Bundles and cached features must not depend on a setting."""
+        return replace(self.runtime, precision="float32")
+
+    def _measured(self, rows: Sequence[Row], recipe: Recipe, relevance: Svm | None, per_slide: int) -> list[Example]:
+        key = [encoder_sha256(self.encoder_file)] if self.encoder_file else []
+        extractor = Extractor(recipe, open_encoder(recipe, self._exact_runtime, self.encoder_file), relevance)
+        return measure_rows(rows, self.opener, extractor, self.runtime.threads, self.track, key, per_slide)
+
+    def cross_validate(self, examples: Sequence[Example], fit: Fit) -> list[Trial]:
         """Search, calibration and thresholds are all redone without the patients being tested."""
 
         def test_fold(split: tuple[Sequence[int], Sequence[int]]) -> list[Trial]:
-            card, heads = fit_model([examples[index] for index in split[0]], recipe, self.description, relevance)
+            card, heads = fit([examples[index] for index in split[0]])
             return [try_example(examples[index], card, heads) for index in split[1]]
 
         rows = [example.row for example in examples]
@@ -85,6 +113,6 @@ class Training:
 
 
 def try_example(example: Example, card: Card, heads: Heads) -> Trial:
-    measured, scores = assess_fields(example.views[0], Flaws(), card, heads)
+    measured, scores = assess_fields(example.views[0], Flaws(), card, heads, is_still=not example.is_whole_slide)
     found = judge(measured, mandate_for_still(card, heads.classifier, None), card.rule)
     return Trial(example.row, measured, found, [vote for score in scores for vote in score.patch_votes])

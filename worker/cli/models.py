@@ -20,7 +20,10 @@ FilterChoice = Literal["F1", "F2", "F3", "F4", "F5", "F6", "F7", "none"]
 def train(
     manifest: Manifest,
     out_dir: Annotated[Path, typer.Option("--out", help="The bundle's folder.", metavar="DIR")],
-    preset: Annotated[Literal["default", "paper"], typer.Option(help="`paper` is the published method.")] = "default",
+    preset: Annotated[
+        Literal["default", "travel", "paper"],
+        typer.Option(help="`travel` is for use at other labs, and `paper` is the published method."),
+    ] = "default",
     mpp: Mpp = None,
     name: Annotated[str | None, typer.Option(help="For the card; else the folder's name.")] = None,
     tissue: Tissue = None,
@@ -30,6 +33,9 @@ def train(
     ignore_subtype: Annotated[bool, typer.Option("--ignore-subtype", help="Learn no subtypes.")] = False,
     kather: Annotated[
         Path | None, typer.Option(help="Fit the relevance filter on Kather's tiles.", metavar="DIR")
+    ] = None,
+    other_organs: Annotated[
+        Path | None, typer.Option(help="Travel preset: images that the model must refuse.", metavar="MANIFEST")
     ] = None,
     magnification: Magnification = None,
     fold: Fold = None,
@@ -57,6 +63,7 @@ def train(
         terms=terms,
         ignore_subtype=ignore_subtype,
         kather=kather,
+        other_organs=other_organs,
         features=features,
         encoder=encoder,
         pca=pca,

@@ -46,6 +46,7 @@ class TrainingOptions:
     terms: str = "Not stated."
     ignore_subtype: bool = False
     kather: Path | None = None
+    other_organs: Path | None = None
     features: str | None = None
     encoder: Path | None = None
     pca: int | None = None
@@ -69,10 +70,11 @@ def train_model(
 ) -> TrainedModel:
     if options.encoder and options.features:
         raise HistogateError("--encoder and --features each choose the encoder. Give one of them.")
-    own = own_encoder(
-        options.encoder, settings.encoder if options.preset == "default" and not options.features else None
-    )
+    own = own_encoder(options.encoder, settings.encoder if options.preset != "paper" and not options.features else None)
     recipe, rows = _recipe(options, own), images.rows("train")
+    if options.other_organs and not recipe.travel:
+        raise HistogateError("--other-organs needs --preset travel.")
+    others = LabeledImages(options.other_organs, images.mpp).rows("train") if options.other_organs else []
     prepare_bundle_folder(out_dir)
     description = Description(
         name=re.sub(r"[^\w.-]+", "-", options.name or out_dir.resolve().name, flags=re.ASCII)[:48],
@@ -82,7 +84,7 @@ def train_model(
         terms=options.terms,
     )
     training = Training(
-        recipe, description, open_one, runtime_of(settings), options.kather, own.graph if own else None, track
+        recipe, description, open_one, runtime_of(settings), options.kather, own.graph if own else None, track, others
     )
     if options.ignore_subtype:
         rows = [replace(row, subtype=None) for row in rows]

@@ -8,14 +8,14 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import imagecodecs
 import numpy as np
 
 from pipeline.analysis import thread_pool
 from pipeline.errors import HistogateError
 from pipeline.features.fields import MASK_DOWNSAMPLE, Extractor, Field, Stopwatch, in_order
+from pipeline.features.views import training_views
 from pipeline.model.card import QUALITY_VERSION, Label, Recipe
-from pipeline.slides.protocol import Box, Reading, Slide
+from pipeline.slides.protocol import Box, Slide
 from pipeline.slides.scale import scale_problem
 from pipeline.tissue.grid import Grid, patch_offsets
 from pipeline.tissue.survey import survey
@@ -24,9 +24,8 @@ from pipeline.training.data.manifest import Row, raise_problems, without_repeats
 from pipeline.training.progress import Track
 from pipeline.training.seed import SEED
 
-MAX_FIELDS_PER_SLIDE = 24
+FIELDS_PER_SLIDE = 24
 FIELD_PATCHES = (2, 8)
-PYRAMID_JPEG_QUALITY = 80
 
 # Opens a file or folder; the second argument is the pixel size, for an image that states none.
 Opener = Callable[[Path, float | None], Slide]
@@ -45,6 +44,7 @@ class Example:
     row: Row
     # The fields as they are, and then as each augmentation shows them.
     views: list[list[Field]]
+    is_whole_slide: bool = False
 
 
 def inspect_rows(rows: Sequence[Row], opener: Opener, threads: int, track: Track) -> list[Inspected]:
@@ -53,7 +53,7 @@ def inspect_rows(rows: Sequence[Row], opener: Opener, threads: int, track: Track
     def inspect(row: Row) -> tuple[Inspected, bytes] | str:
         try:
             slide = opener(row.path, row.mpp)
-            if slide.is_whole_slide and row.label != Label.NORMAL:
+            if slide.is_whole_slide and row.label == Label.MALIGNANT:
                 return (
                     f"{row.where}: a whole slide cannot be labeled {row.label}, because most of it is other tissue. "
                     "Label its fields in the console and use `histogate labels export`."
@@ -101,6 +101,7 @@ def measure_rows(
     threads: int,
     track: Track,
     cache_key: Sequence[object] = (),
+    fields_per_slide: int = FIELDS_PER_SLIDE,
 ) -> list[Example]:
     """A row that is too coarse for the recipe has no fields."""
     recipe = extractor.recipe
@@ -109,14 +110,15 @@ def measure_rows(
     filter_key = extractor.relevance and hashlib.sha256(extractor.relevance.weights.tobytes()).hexdigest()
 
     def measure(row: Row) -> Example:
-        key = [file_digest(row.path), row.mpp, settings, filter_key, QUALITY_VERSION, *cache_key]
-        return Example(row, _unpack(cached(key, lambda: _pack(_measure_views(opener(row.path, row.mpp), extractor)))))
+        key = [file_digest(row.path), row.mpp, settings, filter_key, QUALITY_VERSION, fields_per_slide, *cache_key]
+        views = cached(key, lambda: _pack(_measure_views(opener(row.path, row.mpp), extractor, fields_per_slide)))
+        return Example(row, _unpack(views))
 
     with thread_pool(threads) as pool:
         return list(track(in_order(pool, measure, rows, 2 * threads), len(rows), "Measuring fields"))
 
 
-def _measure_views(slide: Slide, extractor: Extractor) -> list[list[Field]]:
+def _measure_views(slide: Slide, extractor: Extractor, fields_per_slide: int) -> list[list[Field]]:
     recipe = extractor.recipe
     if scale_problem(slide, recipe.scale_mpp):
         return [[]]
@@ -125,19 +127,11 @@ def _measure_views(slide: Slide, extractor: Extractor) -> list[list[Field]]:
     grid = Grid.over(slide, recipe)
     cells = list(surveyed.cells(grid))
     if slide.is_whole_slide:
-        full = [cell for cell in cells if surveyed.crop(grid.box(cell)).mean() > 0.5] or cells
-        cells = [
-            full[index] for index in sorted(np.random.default_rng(SEED).permutation(len(full))[:MAX_FIELDS_PER_SLIDE])
-        ]
-    alterations = [None, _as_from_a_pyramid] if recipe.augment else [None]
-    return [extractor.measure(slide, surveyed, cells, Stopwatch(), alter) for alter in alterations]
-
-
-def _as_from_a_pyramid(reading: Reading) -> Reading:
-    """Mirrored across the diagonal, and compressed at the model's own scale as a stored level would be."""
-    pixels = np.ascontiguousarray(reading.pixels.swapaxes(0, 1)[::-1, ::-1])
-    compressed = imagecodecs.jpeg8_encode(pixels, level=PYRAMID_JPEG_QUALITY, subsampling="420")
-    return Reading(imagecodecs.jpeg8_decode(compressed), reading.unread.T[::-1, ::-1])
+        # Stills show no edges of tissue, so a model that will meet other labs' slides must learn them here.
+        full = [cell for cell in cells if recipe.travel or surveyed.crop(grid.box(cell)).mean() > 0.5] or cells
+        cells = [full[index] for index in sorted(np.random.default_rng(SEED).permutation(len(full))[:fields_per_slide])]
+    views = training_views(recipe, is_whole_slide=slide.is_whole_slide)
+    return [extractor.measure(slide, surveyed, cells, Stopwatch(), view) for view in views]
 
 
 def _pack(views: list[list[Field]]) -> dict[str, Any]:

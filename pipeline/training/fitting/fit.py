@@ -67,22 +67,39 @@ def fit_model(
 ) -> tuple[Card, Heads]:
     samples = Samples.of(examples)
     is_malignant = samples.labeled(Label.MALIGNANT)
+    if not is_malignant.any():
+        return complete_model(examples, recipe, description, Heads(relevance=relevance), None)
+    classifier, log_odds = _fit_classifier(samples, recipe)
+    subtypes, subtype_svm = fit_subtypes(samples, recipe)
+    heads = Heads(relevance=relevance, classifier=classifier, subtypes=subtype_svm)
+    card, heads = complete_model(examples, recipe, description, heads, (log_odds, is_malignant))
+    return card.model_copy(update={"subtypes": subtypes}), heads
+
+
+def complete_model(
+    examples: Sequence[Example],
+    recipe: Recipe,
+    description: Description,
+    heads: Heads,
+    held_out: tuple[Floats, Mask] | None,
+) -> tuple[Card, Heads]:
+    """Adds the checks and the card to the classifiers. `held_out` has out-of-fold log-odds, and which are malignant."""
+    samples = Samples.of(examples)
     colors, _ = fit_novelty(samples.fields, samples.patients, lambda field: field.palette, ellipsoid(0.02, TAIL_POWER))
-    heads = Heads(relevance=relevance, unlike_colors=colors)
-    confidence, is_weak = 1.0, False
-    subtypes: dict[str, Label] = {}
-    if is_malignant.any():
-        classifier, log_odds = _fit_classifier(samples, recipe)
+    heads, confidence, is_weak = replace(heads, unlike_colors=colors), 1.0, False
+    if held_out:
+        log_odds, is_malignant = held_out
         is_weak = roc_auc_score(is_malignant, log_odds) < WEAK_BELOW_AUC
         confidence = CONFIDENCE_RANGE[1] if is_weak else confidence_needed(log_odds, is_malignant)
         texture, _ = fit_novelty(samples.fields, samples.patients, Field.pooled, ellipsoid(1, TAIL_POWER))
-        subtypes, subtype_svm = fit_subtypes(samples, recipe)
-        heads = replace(heads, classifier=classifier, unlike_training=texture, subtypes=subtype_svm)
+        heads = replace(heads, unlike_training=texture)
 
     has_normal = len({row.patient for row in samples.rows if row.label == Label.NORMAL}) > 1
-    heads, anomaly_spread = fit_anomaly(
-        heads, samples.where(samples.labeled(Label.NORMAL) if has_normal else ~is_malignant), recipe
+    # An anomaly rules out `benign`, and beside one lab's normal tissue, another lab's benign lesion is always one.
+    is_reference = (
+        samples.labeled(Label.NORMAL) if has_normal and not recipe.travel else ~samples.labeled(Label.MALIGNANT)
     )
+    heads, anomaly_spread = fit_anomaly(heads, samples.where(is_reference), recipe)
     limits = FieldThresholds(
         benign_below=round(1 - confidence, 2),
         malignant_from=confidence,
@@ -97,7 +114,6 @@ def fit_model(
         preprocessing_version=PREPROCESSING_VERSION,
         limits=limits,
         rule=RULE,
-        subtypes=subtypes,
         images=dict(sorted(Counter(row.label for row in rows).items())),
         patients=dict(sorted(Counter(label for label, _ in {(row.label, row.patient) for row in rows}).items())),
     )
@@ -124,7 +140,7 @@ def _fit_classifier(samples: Samples, recipe: Recipe) -> tuple[Svm, Floats]:
     for svm, (_, test) in zip(fold_svms, folds, strict=True):
         decisions[test] = svm.decide(problem.features[test])[:, 0]
     scaling, log_odds = platt_scaling(decisions, is_malignant[owners], weights), np.zeros(len(vectors))
-    if best.auc < _auc_by_luck(*(len(set(patients[side])) for side in (is_malignant, ~is_malignant))):
+    if best.auc < auc_by_luck(*(len(set(patients[side])) for side in (is_malignant, ~is_malignant))):
         scaling = (0.0, 0.0)
     for svm, (_, left_out) in zip(fold_svms, field_folds, strict=True):
         scoring = (calibrated(svm, *scaling), recipe.aggregation)
@@ -133,7 +149,7 @@ def _fit_classifier(samples: Samples, recipe: Recipe) -> tuple[Svm, Floats]:
     return calibrated(problem.fit(best), *scaling), log_odds
 
 
-def _auc_by_luck(one_side: int, other_side: int) -> float:
+def auc_by_luck(one_side: int, other_side: int) -> float:
     """What a search could reach with meaningless labels and so many patients. Below it, scores stay at one half."""
     standard_error = math.sqrt((one_side + other_side + 1) / (12 * one_side * other_side))
     return min(0.5 + 2.3 * standard_error, 0.95)

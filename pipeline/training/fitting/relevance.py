@@ -54,7 +54,7 @@ def tile_features(paths: Sequence[Path], recipe: Recipe, runtime: Runtime, track
         def compute() -> dict[str, Floats]:
             return {"features": encoder.encode(open_image(path, None).pixels[None])}
 
-        return np.asarray(cached([recipe.filter_encoder, file_digest(path)], compute)["features"])
+        return np.asarray(cached([recipe.filter_encoder, encoder.precision, file_digest(path)], compute)["features"])
 
     with thread_pool(runtime.threads) as pool:
         return np.concatenate(list(track(pool.map(encode, paths), len(paths), "Reading Kather's tiles")))

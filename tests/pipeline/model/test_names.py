@@ -35,7 +35,9 @@ def test_other_stains_are_not_h_and_e(stain):
         ("BREAST", "breast"),
         ("Upper outer quadrant of left breast", "Breast"),
         ("Mammary gland", "breast"),
-        ("RECTUM", "colon"),
+        *((name, "colon") for name in ("RECTUM", "colorectal", "Colo-rectal", "Large intestine", "large bowel")),
+        *((name, "colon") for name in ("Sigmoid", "Rectosigmoid junction", "cecum", "Caecum", "Hepatic flexure")),
+        *((name, "colon") for name in ("ASCENDINGCOLON", "SIGMOIDCOLON", "LARGEINTESTINE", "Kolon", "Rektum")),
         ("Sigmoid colon structure", "colorectal"),
         ("ABDOMEN; Cecum", "colon"),
         ("Colon", "colon biopsy"),
@@ -51,7 +53,7 @@ def test_a_tissue_has_many_names(stated, wanted):
 @pytest.mark.parametrize(
     ("stated", "wanted"),
     [
-        ("stomach", "colon"),
+        *((name, "colon") for name in ("stomach", "Small intestine", "intestine", "Duodenum", "Appendix", "Anus")),
         ("Rectus abdominis", "colon"),
         ("Sigmoid sinus", "colon"),
         ("Internal mammary lymph node", "breast"),
