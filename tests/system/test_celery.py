@@ -159,6 +159,18 @@ def test_remote_control_cannot_stop_work(lab, command, arguments):
     assert ["histogate cancel" in reply["error"] for one in replies for reply in one.values()] == [True, True]
 
 
+def test_a_worker_that_is_shut_down_is_replaced(lab):
+    old = lab.child("delivery")
+    with celery_app(lab.settings) as app:
+        app.control.shutdown(destination=[name for name in flower(lab, "workers") if name.startswith("delivery")])
+    lab.until(lambda: lab.child("delivery").pid != old.pid)
+    lab.until(lambda: "2 nodes online" in celery(lab, "status", "-t", "3").stdout)
+
+
+def test_a_wrong_queue_is_answered_with_the_right_ones(service):
+    assert "These settings have: analysis (analysis)." in celery(service(), "worker", "-Q", "celery").stderr
+
+
 def test_a_worker_started_by_hand_does_the_whole_job(service, stack, archive, tmp_path):
     lab = service(**stack, send_to=[archive.address])
     lab.take(still(tmp_path))

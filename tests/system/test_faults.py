@@ -248,7 +248,7 @@ def test_a_patient_appears_in_no_log_metric_message_or_file_name(production, red
         headers={"Authorization": f"Bearer {token}"},
     )
     assert asked.status_code == 400
-    assert b"histogate.run" in traffic
+    assert b"histogate.analyze" in traffic
     assert "Held" in production.log
     assert "refused" in production.log
     places = [
