@@ -11,6 +11,7 @@ from sqlalchemy import text
 from worker.cli.main import app
 from worker.config.sections import Destination, Match, Rule
 from worker.config.settings import Settings, load_settings
+from worker.lifecycle.scans import TRANSITIONS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -70,3 +71,17 @@ def test_links_lead_somewhere(path):
 
 def test_ci_runs_the_readmes_test_command():
     assert blocks("sh")[1] in (ROOT / ".ci/run").read_text()
+
+
+def test_the_state_diagram_shows_only_real_transitions():
+    arrows = re.findall(r"(\w+) --> (\w+)", (ROOT / "docs/architecture.md").read_text())
+    assert {state for arrow in arrows for state in arrow} == set(TRANSITIONS)
+    assert [(start, end) for start, end in arrows if end not in TRANSITIONS[start]] == []
+
+
+@pytest.mark.parametrize("package", ["worker", "dicom_io", "pipeline"])
+def test_the_map_names_every_folder(package):
+    page = (ROOT / "docs/architecture.md").read_text()
+    assert [
+        path.parent.name for path in ROOT.glob(f"{package}/*/__init__.py") if f"`{path.parent.name}/`" not in page
+    ] == []
