@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from dicom_io.header import lenient_values
 from histogate._arguments import PathLike, as_path, checked_mpp, settings_with
 from histogate._slides import Slide
 from pipeline.analysis import Model
@@ -67,7 +68,9 @@ class Result(Record):
 
         Warns if a DICOM header lacks what a report needs.
         """
-        if undeliverable := self._analyzed.save(folder := as_path(folder)):
+        with lenient_values:
+            undeliverable = self._analyzed.save(folder := as_path(folder))
+        if undeliverable:
             warnings.warn(undeliverable, stacklevel=2)
         return [folder / name for name in FILE_NAMES if (folder / name).exists()]
 
@@ -137,7 +140,8 @@ def analyze(
     loaded = model if isinstance(model, Model) else None
     settings = settings_with(model=None if loaded else model, tissue=tissue)
     analyzer = Analyzer(settings, shared_models(settings), checked_mpp(mpp), loaded)
-    analyzed = analyzer.analyze(find_one(as_path(path)), keep=[] if features else None)
+    with lenient_values:
+        analyzed = analyzer.analyze(find_one(as_path(path)), keep=[] if features else None)
     return Result(**vars(analyzed.record), _analyzed=analyzed)
 
 

@@ -13,25 +13,23 @@ from tests.support.slides import still
 pytestmark = pytest.mark.slow
 
 STRICT_PROGRAM = """
-import json, sys, warnings
+import json, sys
 from pathlib import Path
-import cv2, pydicom
+import cv2, highdicom, pydicom
 from PIL import Image
+import histogate
 from tests.support.global_state import snapshot
-from dicom_io.header import read_header, text
-from pipeline.analysis import Model, analyze
-from pipeline.encoders.runtime import Runtime
-from tests.support.slides import open_slide
 
 Image.MAX_IMAGE_PIXELS = 10
 pydicom.config.settings.reading_validation_mode = pydicom.config.RAISE
+pydicom.config.settings.writing_validation_mode = pydicom.config.RAISE
 cv2.setNumThreads(3)
-model, *paths = map(Path, sys.argv[1:])
-model, before = Model(model, Runtime("cpu")), snapshot()
-for path in paths:
-    analyze(open_slide(path), model)
+folder, instance, picture = map(Path, sys.argv[1:])
+model, before = histogate.load_model(folder), snapshot()
+histogate.analyze(picture, model, mpp=1)
+saved = histogate.analyze(instance, model).save(instance.with_name("out"))
 changes = [name for name, state in snapshot().items() if state != before[name]]
-print(json.dumps({"changes": changes, "study": text(read_header(paths[0]), "StudyInstanceUID")}))
+print(json.dumps({"changes": changes, "saved": [path.name for path in saved]}))
 """
 
 
@@ -49,5 +47,6 @@ def test_importing_a_module_changes_nothing_global():
 
 def test_a_strict_program_keeps_its_settings_while_we_read_leniently(model_dir, tmp_path):
     picture = next((model_dir.parent / "fields").rglob("*.[pj][np]g"))
-    found = printed("-c", STRICT_PROGRAM, model_dir, still(tmp_path, StudyInstanceUID="1.02.x"), picture)
-    assert found == {"changes": [], "study": "1.02.x"}
+    found = printed("-c", STRICT_PROGRAM, model_dir, still(tmp_path, StudyInstanceUID="1.02.3"), picture)
+    assert found["changes"] == []
+    assert "report.dcm" in found["saved"]

@@ -1,7 +1,7 @@
 """The state that a process shares. Run as a program, this prints what importing each of our modules changes."""
 
 import ast
-import importlib.util
+import importlib
 import json
 import logging
 import os
@@ -49,11 +49,11 @@ def changed_by(action):
 
 
 def load_libraries(path):
-    """What other libraries do as they load is not ours to answer for. False if an optional one is not installed."""
+    """What other libraries do as they load is not ours to answer for. False if it needs the `encoders` extra."""
     for node in ast.parse(path.read_text()).body:
         if isinstance(node, ast.Import | ast.ImportFrom):
             library = (getattr(node, "module", None) or node.names[0].name).partition(".")[0]
-            if library in ("torch", "timm", "transformers") and not importlib.util.find_spec(library):
+            if library in ("torch", "timm", "transformers"):
                 return False
             if library not in PACKAGES:
                 exec(ast.unparse(node), {})
