@@ -56,8 +56,11 @@ def _load_weights(model: Any, path: Path, name: str, advice: str) -> None:
     if rename := getattr(sys.modules[type(model).__module__], "checkpoint_filter_fn", None):
         weights = rename(weights, model)
     weights = {key: tensor for key, tensor in weights.items() if not key.startswith(heads)}
+    needed = model.state_dict()
+    misshapen = [key for key in needed if key in weights and weights[key].shape != needed[key].shape]
+    refuse_unmatched(name, advice, misshapen=misshapen)
     missing, unexpected = model.load_state_dict(weights, strict=False, assign=True)
-    refuse_unmatched(name, missing, unexpected, advice)
+    refuse_unmatched(name, advice, missing=missing, unexpected=unexpected)
 
 
 def _stated_preprocessing(model: Any, config: Any, has_class_token: bool) -> Preprocessing:

@@ -29,6 +29,8 @@ def load_transformers(source: Source, published: Published | None) -> Network:
         trust_remote_code=False,
         weights_only=True,
         local_files_only=True,
+        # They are refused below, by name.
+        ignore_mismatched_sizes=True,
         output_loading_info=True,
     )
     model = getattr(whole, "vision_model", whole)
@@ -40,7 +42,9 @@ def load_transformers(source: Source, published: Published | None) -> Network:
     missing, unexpected = (
         [key for key in report[kind] if not re.search(unused, key)] for kind in ("missing_keys", "unexpected_keys")
     )
-    refuse_unmatched(source.name, missing, unexpected, "" if published else LIKE_ADVICE)
+    misshapen = [key for key, *_shapes in report["mismatched_keys"]]
+    advice = "" if published else LIKE_ADVICE
+    refuse_unmatched(source.name, advice, missing=missing, unexpected=unexpected, misshapen=misshapen)
     prefix_count = 1 + getattr(model.config, "num_register_tokens", 0) + (model.config.model_type == "deit")
 
     def tokens(pixels: Tensor) -> tuple[Tensor, Tensor]:

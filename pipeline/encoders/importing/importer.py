@@ -4,6 +4,7 @@ import dataclasses
 import gc
 import logging
 import pickle
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -92,9 +93,9 @@ def _explained(failure: str) -> Iterator[None]:
         yield
     except HistogateError:
         raise
-    except pickle.UnpicklingError as error:
-        # PyTorch's own message advises loading the file unsafely.
-        raise ModelError(f"{failure}: its weights are damaged, or hold code, which is never run.") from error
     except Exception as error:  # These libraries raise errors of every kind.
-        cause = " ".join(str(error.__cause__ or error).split())[:400]
-        raise ModelError(f"{failure}: {cause or type(error).__name__}") from error
+        cause = error.__cause__ or error
+        # PyTorch's own message advises loading the file unsafely.
+        if isinstance(cause, pickle.UnpicklingError):
+            raise ModelError(f"{failure}: its weights are damaged, or hold code, which is never run.") from error
+        raise ModelError(f"{failure}: {textwrap.shorten(str(cause), 400) or type(cause).__name__}") from error

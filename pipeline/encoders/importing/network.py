@@ -21,12 +21,9 @@ class Network:
     tokens: Callable[[Tensor], tuple[Tensor, Tensor]] | None
 
 
-def refuse_unmatched(name: str, missing: Iterable[str], unexpected: Iterable[str], advice: str) -> None:
+def refuse_unmatched(name: str, advice: str, **keys_by_fault: Iterable[str]) -> None:
     """A missing weight would stay random, and an unexpected one means that this is another architecture."""
-    problems = [
-        f"{len(keys)} {kind}, such as {keys[0]}"
-        for kind, keys in (("missing", sorted(missing)), ("unexpected", sorted(unexpected)))
-        if keys
-    ]
+    faults = {fault: sorted(keys) for fault, keys in keys_by_fault.items()}
+    problems = [f"{len(keys)} {fault}, such as {keys[0]}" for fault, keys in faults.items() if keys]
     if problems:
         raise ModelError(f"The weights of {name} do not fit its architecture: {'; '.join(problems)}. {advice}".strip())

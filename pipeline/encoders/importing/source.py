@@ -13,6 +13,7 @@ from pipeline.errors import ModelError
 CONFIG_FILE, PROCESSOR_FILE = "config.json", "preprocessor_config.json"
 SAFETENSORS = ["model.safetensors", "model-*.safetensors", "model.safetensors.index.json"]
 CHECKPOINTS = ["pytorch_model.bin", "pytorch_model-*.bin", "pytorch_model.bin.index.json"]
+REPOSITORIES = [repository for published in PUBLISHED for repository in published.repositories]
 
 
 @dataclass(frozen=True)
@@ -53,21 +54,21 @@ def find_source(given: str) -> Source:
 
 
 def _repository(name: str) -> str | None:
-    import timm
-
-    for repository in (repository for published in PUBLISHED for repository in published.repositories):
-        if name.lower() == repository.lower() or plain(name) == plain(repository.partition("/")[2]):
-            return repository
     if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
-        return name
-    return f"timm/{name}" if name in timm.list_pretrained() else _default_timm_weights(name)
+        return next((known for known in REPOSITORIES if known.lower() == name.lower()), name)
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        return None
+    return next((known for known in REPOSITORIES if plain(known.partition("/")[2]) == plain(name)), None) or _of_timm(
+        name
+    )
 
 
-def _default_timm_weights(name: str) -> str | None:
+def _of_timm(name: str) -> str | None:
+    """A name without a tag stands for the architecture's default weights."""
     import timm
 
-    weights = None if "." in name else timm.models.get_pretrained_cfg(name)
-    return weights.hf_hub_id if weights else None
+    is_known = timm.is_model(name) and ("." not in name or name in timm.list_pretrained())
+    return getattr(timm.models.get_pretrained_cfg(name), "hf_hub_id", None) if is_known else None
 
 
 def _download(repository: str) -> Path:
