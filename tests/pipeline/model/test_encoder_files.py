@@ -9,7 +9,7 @@ from pipeline.digests import file_sha256
 from pipeline.encoders.runtime import Runtime
 from pipeline.errors import ModelError
 from pipeline.model import encoder_files
-from pipeline.model.bundle import load_bundle, save_bundle, save_with_card
+from pipeline.model.bundle import load_bundle, save_bundle
 from tests.support.imported import write_imported_encoder
 
 STARTER = load_bundle(None)
@@ -47,9 +47,10 @@ def test_a_copy_without_the_weights_is_refused(bundle):
         load_bundle(bundle)
 
 
-def test_a_bundle_under_another_card_keeps_its_encoder(tmp_path, bundle):
-    loaded = load_bundle(bundle)
-    assert save_with_card(tmp_path / "validated", loaded, CARD).encoder_sha256 == loaded.encoder_sha256
+@pytest.mark.parametrize("name", ["validated", "bundle"])
+def test_a_bundle_that_is_saved_again_keeps_its_encoder(tmp_path, bundle, name):
+    before = load_bundle(bundle).encoder_sha256
+    assert load_bundle(bundle_with(tmp_path / name, bundle)).encoder_sha256 == before
 
 
 def test_nothing_is_left_of_an_earlier_encoder(bundle):
