@@ -95,16 +95,19 @@ def test_preprocessing_comes_from_the_models_files_and_the_options(tiny, out, py
     assert card.feature_count == 96
 
 
+def last_bias(weights):
+    return max(key for key in weights if key.endswith("norm.bias"))
+
+
 def without_a_bias(weights):
-    last = max(key for key in weights if key.endswith("norm.bias"))
-    return {key: tensor for key, tensor in weights.items() if key != last}
+    return {key: tensor for key, tensor in weights.items() if key != last_bias(weights)}
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         (without_a_bias, "1 missing, such as .*norm.bias"),
-        (lambda weights: weights | {max(weights): np.ones(3, np.float32)}, "1 misshapen"),
+        (lambda weights: weights | {last_bias(weights): np.ones(3, np.float32)}, "1 misshapen"),
         (lambda weights: weights | {"registers": np.ones(3, np.float32)}, "1 unexpected, such as registers"),
         (lambda weights: {key: tensor * np.nan for key, tensor in weights.items()}, "not numbers"),
         (lambda weights: {key: tensor * 0 for key, tensor in weights.items()}, "same features for every patch"),
