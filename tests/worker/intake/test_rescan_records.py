@@ -47,11 +47,11 @@ def test_the_levels_of_one_pass_may_be_stamped_a_little_differently(lab, tmp_pat
 
 def scan_twice(lab, folder, first_sender="FIRST", between=lambda: None, **second):
     lab.take(*(level.save(folder) for level in pyramid(BLANK, MORNING, [2])), sender=first_sender)
-    lab.queue_complete()
+    lab.queue_complete(silence_s=61)
     lab.work()
     between()
     lab.take(*(level.save(folder) for level in pyramid(TISSUE, NOON, [2], **second)), sender="SECOND")
-    lab.queue_complete()
+    lab.queue_complete(silence_s=61)
     return lab.work()
 
 
