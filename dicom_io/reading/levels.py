@@ -20,6 +20,7 @@ class Level:
     instances: Sequence[Instance]
     # Of the scan at this resolution, where planes come as instances of their own. The parts are one of those.
     plane_count: int = 1
+    other_planes: Sequence["Level"] = ()
 
     @property
     def first(self) -> Instance:
@@ -90,7 +91,7 @@ class Level:
 
 
 def levels_of(volumes: Iterable[Instance]) -> list[Level]:
-    """Largest first, and each size once: of two copies a complete one, and of several planes the middle one."""
+    """Largest first, and each size once: of two copies a complete one, and several planes under the middle one."""
     groups: dict[tuple[int, int, str], dict[str, Instance]] = defaultdict(dict)
     for instance in volumes:
         if instance.concatenation_uid is not None:
@@ -114,7 +115,8 @@ def _middle_plane(copies: list[Level]) -> Level:
         planes.setdefault(_depth(level) if len(complete) > 1 else (0, 0), level)
     middle = planes[sorted(planes)[len(planes) // 2]]
     plane_count = sum(level.planes_held or 1 for level in planes.values())
-    return middle if plane_count == 1 else replace(middle, plane_count=plane_count)
+    others = [level for level in planes.values() if level is not middle]
+    return middle if plane_count == 1 else replace(middle, plane_count=plane_count, other_planes=others)
 
 
 def _depth(level: Level) -> tuple[float, int]:

@@ -6,11 +6,14 @@ from dicom_io.geometry import slide_geometry
 from dicom_io.header import pixel_size, text
 from dicom_io.product import PRODUCT
 from dicom_io.reading.levels import Level
+from dicom_io.reading.overview import read_overview
 from dicom_io.reading.scans import Scan
 from dicom_io.reading.tiles import Tiles
 from pipeline.errors import NotAnalyzableError, UnreadableError
+from pipeline.slides.glass_picture import GlassPicture
 from pipeline.slides.levels import LevelReader, TileCache, check_size
 from pipeline.slides.pixels import StillImage, to_srgb
+from pipeline.slides.planes import sharpest
 from pipeline.slides.protocol import Box, Condition, PixelSize, Reading, Slide
 
 
@@ -49,19 +52,23 @@ class Pyramid:
         reading = level.read(box, width_px, height_px)
         return Reading(to_srgb(reading.pixels, icc_profile), reading.unread)
 
+    def glass_picture(self) -> GlassPicture | None:
+        return read_overview(self.scan)
+
     def _reader(self, level: Level) -> tuple[LevelReader, bytes | None]:
         key = self.scan.levels.index(level)
         with self._lock:
+            self.condition.missing = self.condition.missing or level.missing
             if key not in self._levels:
-                tiles = Tiles(level)
-                self._note(tiles)
+                planes = [plane for own in (level, *level.other_planes) for plane in Tiles(own).planes()]
+                tiles = sharpest(planes)
+                self._note(planes[0])
                 downsample, offset_px = self.scan.downsample(level), _offset_px(self.scan, tiles)
                 reader = LevelReader(key, tiles, downsample, self._cache, self.condition, offset_px)
                 self._levels[key] = reader, tiles.icc_profile
             return self._levels[key]
 
     def _note(self, tiles: Tiles) -> None:
-        self.condition.missing = self.condition.missing or tiles.level.missing
         for number, layers in ((tiles.plane_count, "focal planes"), (tiles.path_count, "optical paths")):
             note = f"One of {number} {layers} was analyzed; the others were skipped."
             if number > 1 and note not in self.condition.notes:

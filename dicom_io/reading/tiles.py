@@ -1,4 +1,8 @@
-"""Where each tile of one pyramid level lies, in the one focal plane and optical path that is analyzed."""
+"""Where each tile of one pyramid level lies, in one focal plane of the optical path that is analyzed."""
+
+import copy
+from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 from pydicom import Dataset
@@ -35,12 +39,20 @@ class Tiles:
 
         positions = [frame_positions(part) for part in self.parts]
         if level.first.full_frame_count or None in positions:
-            table = self._in_grid_order()
+            tables = self._in_grid_order()
         else:
-            table = self._by_position([entry for entry in positions if entry])
+            tables = self._by_position([entry for entry in positions if entry])
         self.plane_count = max(self.plane_count, level.plane_count)
-        self.y, self.x, self._part, self._frame = table
+        (self.y, self.x, self._part, self._frame), *self._other_planes = tables
         self._decoders: dict[int, FrameDecoder] = {}
+
+    def planes(self) -> Iterator[Self]:
+        """This one, which is the middle one, and then the others that the same instances hold."""
+        yield self
+        for table in self._other_planes:
+            other = copy.copy(self)
+            other.y, other.x, other._part, other._frame = table
+            yield other
 
     def overlapping(self, left: float, top: float, right: float, bottom: float) -> Integers:
         start, stop = np.searchsorted(self.y, [top - self.tile_height_px + 1, bottom])
@@ -65,7 +77,7 @@ class Tiles:
     def was_received(self, tile: int) -> bool:
         return bool(self._part[tile] != NOT_RECEIVED)
 
-    def _in_grid_order(self) -> Integers:
+    def _in_grid_order(self) -> list[Integers]:
         """Frames run along rows, then through focal planes, then through optical paths."""
         columns, rows = -(-self.width_px // self.tile_width_px), -(-self.height_px // self.tile_height_px)
         if columns * rows > MAX_FRAMES:
@@ -85,14 +97,15 @@ class Tiles:
             parts[frames >= counts[parts]] = NOT_RECEIVED
             return parts, frames
 
-        # The middle plane, or the nearest one that has all its frames.
+        # The planes that have all their frames, from the middle outward.
         middle = self.plane_count // 2
         near = range(max(0, middle - MAX_PLANES_TRIED), min(self.plane_count, middle + MAX_PLANES_TRIED))
         planes = map(locate, sorted(near, key=lambda plane: abs(plane - middle)))
-        parts, frames = next((plane for plane in planes if NOT_RECEIVED not in plane[0]), None) or locate(middle)
-        return np.stack([tiles // columns * self.tile_height_px, tiles % columns * self.tile_width_px, parts, frames])
+        whole = [plane for plane in planes if NOT_RECEIVED not in plane[0]] or [locate(middle)]
+        y, x = tiles // columns * self.tile_height_px, tiles % columns * self.tile_width_px
+        return [np.stack([y, x, *plane]) for plane in whole]
 
-    def _by_position(self, positions: list[Positions]) -> Integers:
+    def _by_position(self, positions: list[Positions]) -> list[Integers]:
         columns, rows, z_offsets, paths = (np.concatenate(field) for field in zip(*positions, strict=True))
         parts = np.repeat(np.arange(len(self.parts)), [part.count for part in self.parts])
         frames = np.concatenate([np.arange(part.count) for part in self.parts])
@@ -114,4 +127,6 @@ class Tiles:
         table, starts = table[:, new_plane], np.flatnonzero(new_place[new_plane])
         planes = np.diff(starts, append=table.shape[1])
         self.plane_count = int(planes.max(initial=1))
-        return np.asarray(table[:, starts + planes // 2])
+        reach = min(self.plane_count // 2, MAX_PLANES_TRIED)
+        offsets = sorted(range(-reach, reach + 1), key=abs)
+        return [table[:, starts + np.clip(planes // 2 + offset, 0, planes - 1)] for offset in offsets]

@@ -77,7 +77,10 @@ def open_file(path: Path, mpp: float | None) -> StillImage | TiledSlide:
             f"The {kind} format is not supported. Export the slide as DICOM, SVS or pyramidal OME-TIFF."
         )
     with _readable():
-        return _open_by_content(path, mpp)
+        slide = _open_by_content(path, mpp)
+    if isinstance(slide, TiledSlide):
+        slide.path = path
+    return slide
 
 
 @contextmanager

@@ -35,6 +35,12 @@ def blur_px(pixels: Pixels, shrink: float = 1) -> float:
     return max(believed, default=math.nan)
 
 
+def fine_detail(pixels: Pixels) -> float:
+    """Comparable only between pictures of the same place."""
+    gray = np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), np.float32)
+    return _detail(gray, SCALES_PX[1], margin_px=1) if min(gray.shape) > 2 else 0
+
+
 def _detail(gray: Floats, scale_px: int, margin_px: int) -> float:
     """The Laplacian of Gaussian, in the 4-norm, which lets a fat cell's one wall outweigh its empty inside."""
     side = 6 * scale_px + 1

@@ -15,12 +15,13 @@ MIN_WIDTH_UM, MIN_AREA_UM2 = 150, 80_000
 FRINGE_UM = 50
 # H&E absorbs at most this much red for its green, and no more blue than green.
 RED_TO_GREEN = 0.85
-MIN_EXCESS_RED, MIN_EXCESS_BLUE = 0.1, 0.15
+MIN_EXCESS_RED, MIN_EXCESS_BLUE = 0.1, 0.25
 # No wide stretch of tissue absorbs this much of every color, and none in H&E this much green.
 BLACK_DENSITY, OPAQUE_DENSITY = 1.2, 1.7
 # Some tissue is this dark or this gray too, so it counts only where it continues a stroke.
 STROKE_DENSITY, GRAY_SHARE = 1.0, 0.7
 MIN_DENSITY, MAX_ROUGHNESS = 0.2, 0.06
+MIN_FOLLOWED_DENSITY, MIN_SHARE_OF_INK = 0.35, 0.9
 GLASS_DENSITY, MIN_GLASS_AROUND = 0.1, 0.5
 
 
@@ -30,7 +31,10 @@ class Marks:
     def __init__(self, densities: Densities) -> None:
         self._densities, self._mpp = densities, densities.mpp
         red, green, blue = densities.red, densities.green, densities.blue
-        excess_red, excess_blue = cv2.addWeighted(red, 1, green, -RED_TO_GREEN, 0), cv2.subtract(blue, green)
+        excess_red, excess_blue = (
+            cv2.addWeighted(red, 1, green, -RED_TO_GREEN, 0),
+            cv2.subtract(cv2.blur(blue, (5, 5)), cv2.blur(green, (5, 5))),
+        )
         self.tinted = self._wide((excess_red > steps(MIN_EXCESS_RED)) | (excess_blue > steps(MIN_EXCESS_BLUE)))
         self.black = self._wide(densities.least > steps(BLACK_DENSITY))
         self.opaque = self.black | self._wide(green > steps(OPAQUE_DENSITY))
@@ -59,8 +63,16 @@ class Marks:
         most, least = self._densities.most, self._densities.least
         is_dark, is_gray = most > steps(STROKE_DENSITY), (most > steps(MIN_DENSITY)) & (least > GRAY_SHARE * most)
         strokes = (self.on_glass & is_dark) | self.black if is_he else self.on_glass
-        ink = sure | touching(self.tinted | self._wide(is_dark | is_gray), self.fringed(strokes))
+        ink = sure | touching(self.tinted | self._wide(is_dark | is_gray), self.fringed(strokes)) | self._continued()
         return touching(without_gaps(ink, MIN_WIDTH_UM / self._mpp), ink, MIN_AREA_UM2 / self._mpp**2)
+
+    def _continued(self) -> Mask:
+        """Where a stroke runs from glass onto tissue, no pixel under it absorbs less than the ink alone."""
+        densities, color = self._densities, self._densities.within(self.on_glass)
+        if not len(color) or (ink := np.median(color, axis=0)).max() < MIN_FOLLOWED_DENSITY:
+            return self.on_glass
+        channel = (densities.red, densities.green, densities.blue)[ink.argmax()]
+        return touching(self._wide(channel > steps(MIN_SHARE_OF_INK * ink.max())), self.on_glass)
 
     def fringed(self, ink: Mask) -> Mask:
         return grown(ink, FRINGE_UM / self._mpp)

@@ -8,6 +8,7 @@ import numpy as np
 
 from pipeline.arrays import Mask
 from pipeline.quality import QualityNote, RescanReason, ScanQuality
+from pipeline.slides.glass_picture import HasGlassPicture
 from pipeline.slides.protocol import Slide
 from pipeline.tissue.fat import find_fat
 from pipeline.tissue.focus import can_judge_focus, find_blur
@@ -15,6 +16,7 @@ from pipeline.tissue.folds import find_folds
 from pipeline.tissue.places import place_in_words
 from pipeline.tissue.stain import stain_color, stain_strength
 from pipeline.tissue.survey import Survey
+from pipeline.tissue.unscanned import find_unscanned
 
 # Nearly every real slide has a few soft spots. A camera's field is often soft in a corner.
 MIN_BLURRED_SHARE, MIN_BLURRED_SHARE_OF_FIELD, MIN_BLURRED_MM2 = 0.04, 0.25, 10
@@ -57,6 +59,12 @@ def check_quality(slide: Slide, surveyed: Survey, pool: Executor, tick: Callable
         reasons.append(RescanReason.BLUR.sentence(area_mm2(blurred), place_in_words(blurred), share))
     if area_mm2(covered) > MIN_COVERED_MM2:
         reasons.append(RescanReason.INK.sentence(area_mm2(covered), place_in_words(covered)))
+    picture = slide.glass_picture() if isinstance(slide, HasGlassPicture) else None
+    unscanned = find_unscanned(picture, surveyed) if picture else None
+    if unscanned and unscanned.area_mm2:
+        reasons.append(
+            RescanReason.UNSCANNED.sentence(unscanned.area_mm2, place_in_words(unscanned.mask, "that picture"))
+        )
     notes = {
         QualityNote.FOCUS_TOO_COARSE: not can_judge_focus(slide),
         QualityNote.FOCUS_NO_DETAIL: can_judge_focus(slide) and found is None and tissue_mm2 > 0,
@@ -76,7 +84,7 @@ def check_quality(slide: Slide, surveyed: Survey, pool: Executor, tick: Callable
         blurred_mm2=None if found is None else area_mm2(blurred),
         folded_mm2=area_mm2(folded),
         inked_mm2=area_mm2(inked),
-        unscanned_mm2=None,
+        unscanned_mm2=unscanned.area_mm2 if unscanned else None,
         stain_color=stain_color(stain) if len(stain) else None,
         stain_strength=stain_strength(stain) if len(stain) else None,
         notes=tuple(note.value for note, applies in notes.items() if applies),

@@ -92,18 +92,20 @@ def test_a_corrupt_tile_in_the_coarse_level_hides_no_tissue(tmp_path, model):
     assert findings.tissue_mm2 == pytest.approx(8.4, abs=0.2)
 
 
+def folded(picture):
+    """Three layers, in a band that runs on through the neighboring pictures."""
+    band = picture[40:240]
+    return np.vstack([picture[:40], (band * (band / 255) ** 2).astype(np.uint8), picture[240:]])
+
+
 @pytest.mark.parametrize(
-    "spoil",
-    [
-        lambda picture: cv2.GaussianBlur(picture, (0, 0), 6),
-        lambda picture: (picture * (picture / 255) ** 3).astype(np.uint8),
-    ],
-    ids=["blur", "fold"],
+    ("spoil", "rows", "columns"),
+    [(lambda picture: cv2.GaussianBlur(picture, (0, 0), 6), cells, cells) for cells in (2, 9)] + [(folded, 1, 9)],
+    ids=["small blur", "large blur", "fold"],
 )
-@pytest.mark.parametrize("cells", [2, 9])
-def test_an_artifact_that_could_hide_a_tumor_is_marked_and_rules_out_benign(model, spoil, cells):
+def test_an_artifact_that_could_hide_a_tumor_is_marked_and_rules_out_benign(model, spoil, rows, columns):
     slide = synthetic_slide(2, lesion=False, width_px=8000, height_px=6000)
-    slide.layout[6 : 6 + cells, 6 : 6 + cells] += 12
+    slide.layout[6 : 6 + rows, 6 : 6 + columns] += 12
     slide.pictures = [*slide.pictures[:12], *map(spoil, slide.pictures[:12])]
     findings = analyze(slide, model, tissue=TISSUE)
     assert findings.verdict == "indeterminate"

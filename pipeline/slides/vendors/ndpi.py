@@ -12,6 +12,7 @@ from pipeline.errors import NotAnalyzableError, UnreadableError
 from pipeline.slides import reasons
 from pipeline.slides.codestreams import DECODING_ERRORS, decode_jpeg, inspect_jpeg
 from pipeline.slides.pixel_sizes import stated_or_given
+from pipeline.slides.planes import sharpest
 from pipeline.slides.vendors.openslide_levels import open_with_openslide
 from pipeline.slides.vendors.pyramid import GridLevel, StoredJpeg, TiledSlide
 from pipeline.slides.vendors.tiff_checks import all_pages
@@ -37,7 +38,13 @@ def open_ndpi(path: Path, tiff: TiffFile, mpp: float | None) -> TiledSlide:
     size, notes = resolution_size(plane[0]), reasons.one_plane(len(depths))
     if not _lists_its_pieces(plane[0]):
         return open_with_openslide(path, mpp, size, notes)
-    levels = [_NdpiLevel(path, page, downsample(plane[0], page)) for page in plane if _lists_its_pieces(page)]
+
+    def sharpest_like(page: TiffPage) -> _NdpiLevel:
+        others = [other for other in pages if other is not page and other.shape == page.shape]
+        planes = filter(_lists_its_pieces, [page, *others])
+        return sharpest([_NdpiLevel(path, one, downsample(plane[0], page)) for one in planes])
+
+    levels = [sharpest_like(page) for page in plane if _lists_its_pieces(page)]
     return TiledSlide(levels, stated_or_given(size, mpp), plane[0].iccprofile, notes)
 
 

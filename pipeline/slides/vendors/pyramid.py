@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from pipeline.arrays import Integers, Pixels
 from pipeline.errors import UnreadableError
+from pipeline.slides.glass_picture import GlassPicture, macro_image
 from pipeline.slides.levels import LevelReader, TileCache, check_size
 from pipeline.slides.pixels import StillImage, to_srgb
 from pipeline.slides.protocol import SCALE_TOLERANCE, Box, Condition, PixelSize, Reading
@@ -72,6 +74,8 @@ class GridLevel(ABC):
 
 class TiledSlide:
     is_whole_slide = True
+    # The file, if it may hold a macro image.
+    path: Path | None = None
 
     def __init__(
         self,
@@ -97,6 +101,9 @@ class TiledSlide:
         except OSError as error:
             raise UnreadableError(f"Cannot read the file: {error.strerror}.") from error
         return Reading(to_srgb(reading.pixels, self.icc_profile), reading.unread)
+
+    def glass_picture(self) -> GlassPicture | None:
+        return macro_image(self.path) if self.path else None
 
 
 def as_tiled(slide: StillImage | TiledSlide) -> TiledSlide:

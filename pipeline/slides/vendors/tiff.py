@@ -1,5 +1,6 @@
 """Opens SVS, Philips TIFF, OME-TIFF and plain TIFF files, whose tiles lie side by side."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from pipeline.slides import reasons
 from pipeline.slides.levels import LevelReader, TileCache
 from pipeline.slides.pixel_sizes import given_or_guessed, stated_or_given
 from pipeline.slides.pixels import StillImage
+from pipeline.slides.planes import sharpest
 from pipeline.slides.protocol import MAX_FRAME_PIXELS, Box, Condition, PixelSize, exceeds_a_field
 from pipeline.slides.stills import open_image
 from pipeline.slides.vendors.pyramid import TiledSlide
@@ -45,16 +47,21 @@ def open_layout(path: Path, layout: Layout, mpp: float | None) -> StillImage | T
         still.condition.notes += layout.notes
         return still
     downsamples = layout.downsamples or [downsample(base, page) for page in layout.pages]
-    levels = _levels(path, list(zip(layout.pages, downsamples, strict=True)))
+    levels = _levels(path, list(zip(layout.pages, downsamples, strict=True)), layout.planes)
     slide = TiledSlide(levels, size, base.iccprofile, layout.notes)
     return slide if is_whole_slide else _in_memory(slide, base.tags.valueof("Orientation", 1))
 
 
-def _levels(path: Path, pages: list[tuple[TiffPage, float]]) -> list[TiffLevel]:
+def _levels(path: Path, pages: list[tuple[TiffPage, float]], planes: Sequence[TiffPage] = ()) -> list[TiffLevel]:
     """A label or a padded level can have the very shape of a level. Only its pixels tell."""
-    levels = [TiffLevel(path, *pages[0])]
+
+    def sharpest_like(page: TiffPage, factor: float, finer: TiffLevel | None = None) -> TiffLevel:
+        others = [other for other in planes if other.shape == page.shape and other.offset != page.offset]
+        return sharpest([TiffLevel(path, plane, factor, finer) for plane in (page, *others)])
+
+    levels = [sharpest_like(*pages[0])]
     for page, factor in pages[1:]:
-        level = TiffLevel(path, page, factor, levels[-1])
+        level = sharpest_like(page, factor, levels[-1])
         if _shows_the_same(levels, level, LEVEL_SAMPLE_PX):
             levels.append(level)
     return levels

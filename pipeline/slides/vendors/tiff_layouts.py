@@ -36,6 +36,8 @@ class Layout:
     # Pages that are taken for a level or a focal plane, but might show other tissue.
     doubtful: Sequence[TiffPage] = ()
     size_is_dots_per_inch: bool = False
+    # Of every focal plane and size, where there are several planes.
+    planes: Sequence[TiffPage] = ()
 
 
 def layout_of(tiff: TiffFile) -> Layout:
@@ -71,7 +73,8 @@ def _aperio(tiff: TiffFile) -> Layout:
     if misfits := len(rest) - len(levels) - len(planes):
         notes.append(f"{misfits} smaller levels do not span the same area as the full-size one, and were not read.")
     size = _aperio_size(base) or resolution_size(base)
-    return Layout(_one_of_each_size([base, *levels]), size, is_from_scanner=True, notes=notes, doubtful=planes)
+    pages = _one_of_each_size([base, *levels])
+    return Layout(pages, size, is_from_scanner=True, notes=notes, doubtful=planes, planes=[*planes, *levels])
 
 
 def _aperio_size(page: TiffPage) -> PixelSize | None:
@@ -125,10 +128,11 @@ def _ome(tiff: TiffFile) -> Layout:
     if len(tiff.pages) > sum(len(level) for other in tiff.series for level in other.levels):
         # Pages that the description leaves out are levels, or else further images.
         layout = _plain(tiff)
-        pages, doubtful = layout.pages, layout.doubtful
+        pages, doubtful, stack = layout.pages, layout.doubtful, []
     else:
         pages = [_plane(level, planes // 2) for level in series.levels]
         doubtful = [_plane(series, index) for index in range(planes) if index != planes // 2]
+        stack = [_plane(level, index) for level in series.levels for index in range(planes)]
     stated = next(image.iterfind("{*}Pixels")).attrib
     x_um, y_um = (
         number(stated.get(f"PhysicalSize{axis}"))
@@ -136,7 +140,7 @@ def _ome(tiff: TiffFile) -> Layout:
         for axis in "XY"
     )
     size = from_lengths(x_um, y_um or x_um) or resolution_size(pages[0])
-    return Layout(pages, size, notes=reasons.one_plane(planes), doubtful=doubtful)
+    return Layout(pages, size, notes=reasons.one_plane(planes), doubtful=doubtful, planes=stack)
 
 
 def _plane(level: TiffPageSeries, index: int) -> TiffPage:
