@@ -24,7 +24,7 @@ def sharpest(planes: Sequence[Plane]) -> Plane:
     tiles = np.random.default_rng(0).permutation(len(first.x))[:TILES_SEARCHED]
     corners = sorted(((int(first.x[tile]), int(first.y[tile])) for tile in tiles), key=lambda at: -_detail(first, *at))
     details = np.array([sum(_detail(plane, *at) for at in corners[:TILES_COMPARED]) for plane in planes])
-    return planes[details.argmax()] if details.max() > MIN_GAIN * details[0] else first
+    return planes[int(details.argmax())] if details.max() > MIN_GAIN * details[0] else first
 
 
 def _detail(plane: TileSource, x: int, y: int) -> float:

@@ -58,7 +58,7 @@ def _refine(samples: Samples, spacing: float) -> Mask | None:
         border = grown(soft, max(1, spacing)) & grown(~soft & samples.cells, max(1, spacing))
         samples.take(_spread(border & samples.untried, SAMPLES_PER_ROUND))
     is_soft = samples.blur_px > limit_px
-    needed = min(MIN_SAMPLES_IN_REGION, np.count_nonzero(samples.judged))
+    needed = min(MIN_SAMPLES_IN_REGION, int(samples.judged.sum()))
     regions = pieces(samples.nearest(is_soft), needed)
     return joined((part for part in regions if is_soft[part.window][part.mask].sum() >= needed), is_soft)
 

@@ -43,7 +43,7 @@ class Samples:
 
     @property
     def judged(self) -> Mask:
-        return np.isfinite(self.blur_px)
+        return np.asarray(np.isfinite(self.blur_px))
 
     @property
     def unread_share(self) -> float:

@@ -50,7 +50,7 @@ class Marks:
 
         def lies_on_glass(window: tuple[slice, slice], mask: Mask) -> bool:
             around = most[window][grown(mask, 2 * reach_px) & ~grown(mask, reach_px)]
-            return len(around) > 0 and np.mean(around < steps(GLASS_DENSITY)) > MIN_GLASS_AROUND
+            return bool(np.count_nonzero(around < steps(GLASS_DENSITY)) > MIN_GLASS_AROUND * len(around))
 
         parts = pieces(smooth, MIN_AREA_UM2 / self._mpp**2, 2 * reach_px)
         return joined((part for part in parts if lies_on_glass(*part)), smooth)

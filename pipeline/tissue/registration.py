@@ -12,7 +12,7 @@ from pipeline.slides.pixels import resample
 # A glass slide is 76 mm long. Photographs leave out its label, or take in some of the holder.
 LENGTHS_MM = np.geomspace(45, 90, 22)
 # A small or plain scan fits anywhere. A stated place needs less proof than one that was searched for.
-MIN_STATED_PX, MIN_STATED_CORRELATION, MAX_STATED_SHIFT_MM = 100, 0.6, 1.5
+MIN_STATED_PX, MIN_STATED_CORRELATION, MAX_STATED_SHIFT_MM = 100, 0.8, 1.5
 MIN_SEARCHED_PX, MIN_SEARCHED_CORRELATION, MIN_LEAD = 1200, 0.85, 0.1
 MIN_SIDE_PX, MIN_CONTRAST = 6, 2
 
