@@ -141,6 +141,11 @@ def save(dataset, folder):
     return path
 
 
+def only_level(slide, **attributes):
+    """At half the size, which is quicker, and marked as the full-size level, so that no finer one is awaited."""
+    return Level(slide, 2, ImageType=["DERIVED", "PRIMARY", "VOLUME", "NONE"], **attributes)
+
+
 def still(folder, seed=0, *, lesion=False, mpp=1.0, subject=None, **attributes):
     image = StillImage(synthetic_field(seed, lesion=lesion), mpp and PixelSize(mpp, mpp))
     dataset = wrap_still(image, subject or Subject(f"P-{seed}", f"Synthetic^{seed}", f"ACC-{seed}"))

@@ -9,7 +9,7 @@ import pytest
 from pipeline.slides.pixels import StillImage
 from pipeline.synthetic.drawing import synthetic_slide
 from tests.support.servers import program
-from tests.support.slides import Level
+from tests.support.slides import Level, only_level
 from worker.operating.actions import act
 from worker.upkeep.retention import purge
 
@@ -102,7 +102,7 @@ def test_a_slide_that_states_no_size_is_complete_with_its_rules(lab, tmp_path):
 
 
 def test_sparse_pieces_with_pauses_between_them_give_one_result(lab, tmp_path):
-    level = Level(SLIDE, 2, ImageType=["ORIGINAL", "PRIMARY", "VOLUME", "NONE"])
+    level = only_level(SLIDE)
     lab.take(level.positioned(range(12)).save(tmp_path))
     assert lab.queue_complete()[0]["status"] == "receiving"
     lab.take(level.positioned(range(12, 24)).save(tmp_path))

@@ -7,12 +7,13 @@ import pytest
 
 from dicom_io.writing.images import Subject
 from pipeline.synthetic.drawing import synthetic_slide
-from tests.support.slides import Level, save, still
+from tests.support.slides import Level, only_level, save, still
 from worker.operating.actions import ActionError, act
 
 SLIDE = synthetic_slide(0, lesion=False, width_px=2600, height_px=1800)
 # Made long before the levels that tests add, so a time would tell them apart.
-BASE, FINE, COARSE = (Level(SLIDE, downsample, AcquisitionDateTime="") for downsample in (1, 2, 8))
+BASE, COARSE = (Level(SLIDE, downsample, AcquisitionDateTime="") for downsample in (1, 8))
+FINE = only_level(SLIDE, AcquisitionDateTime="")
 OTHER_PATIENT = {"PatientID": "P-2", "PatientName": "Synthetic^Two"}
 
 

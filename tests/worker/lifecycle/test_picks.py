@@ -11,7 +11,7 @@ from pipeline.errors import HistogateError
 from pipeline.synthetic.drawing import synthetic_slide
 from tests.support.corrections import BUSY, SLIDE, changed, recipients
 from tests.support.servers import Archive, Endpoint
-from tests.support.slides import Level, still
+from tests.support.slides import Level, only_level, still
 from tests.worker.review.test_labels import counted, shown
 from worker.config.settings import SettingError, load_settings
 from worker.lifecycle.orphans import rescue_orphans
@@ -49,12 +49,12 @@ def pick(lab, path, **attributes):
 
 @pytest.fixture
 def failed(lab, tmp_path):
-    level = Level(OTHER_SLIDE, 2, FrameOfReferenceUID="1.8")
+    level = only_level(OTHER_SLIDE, FrameOfReferenceUID="1.8")
     level.frames = [b"no picture"] * len(level.frames)
     lab.take(level.save(tmp_path))
     lab.queue_complete()
     lab.work()
-    return Level(SLIDE, 2, FrameOfReferenceUID="1.9").save(tmp_path)
+    return only_level(SLIDE, FrameOfReferenceUID="1.9").save(tmp_path)
 
 
 def test_discard_waits_until_a_rescan_is_sorted_out(lab, failed):
@@ -139,7 +139,7 @@ def test_a_pick_leaves_no_name_that_an_erasure_misses(lab, unsent):
 
 
 def test_picking_another_series_lists_the_old_report_for_removal(lab, tmp_path):
-    first = Level(SLIDE, 2).save(tmp_path)
+    first = only_level(SLIDE).save(tmp_path)
     lab.take(first)
     lab.queue_complete()
     lab.work()

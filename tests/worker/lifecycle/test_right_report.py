@@ -13,7 +13,7 @@ from fastapi.testclient import TestClient
 from pipeline.errors import HistogateError
 from tests.support.corrections import BUSY, SLIDE, changed, recipients
 from tests.support.servers import Archive, Endpoint
-from tests.support.slides import Level, still
+from tests.support.slides import Level, only_level, still
 from worker.auth.tokens import Role, User, issue_token
 from worker.delivery.task import DeliveryTask
 from worker.processes.sweep import Sweep
@@ -124,7 +124,7 @@ def test_a_report_on_its_way_is_not_overtaken_and_not_tried_again(lab, tmp_path,
 def test_the_report_of_a_rescan_waits_for_that_of_the_first_scan(lab, tmp_path, archive):
     archive.answer = lambda _: BUSY
     for frame in ("1.8", "1.9"):
-        lab.take(Level(SLIDE, 2, FrameOfReferenceUID=frame).save(tmp_path))
+        lab.take(only_level(SLIDE, FrameOfReferenceUID=frame).save(tmp_path))
         lab.queue_complete()
         lab.work()
     archive.answer = lambda _: 0
@@ -178,7 +178,7 @@ def test_a_result_stands_when_a_reanalysis_fails(lab, tmp_path):
 
 
 def test_a_late_label_does_not_pass_for_the_purged_pixels(lab, tmp_path):
-    lab.take(Level(SLIDE, 2).save(tmp_path))
+    lab.take(only_level(SLIDE).save(tmp_path))
     lab.queue_complete()
     lab.work()
     purge(lab.context)
@@ -252,7 +252,7 @@ def test_removals_are_listed_with_their_uids_however_much_else_is(misfiled, arch
 
 def test_a_slide_says_that_its_model_is_gone_and_goes_on_when_it_is_back(lab, tmp_path, model_dir):
     lab.configure(model=str(tmp_path / "model"))
-    lab.take(Level(SLIDE, 2).save(tmp_path))
+    lab.take(only_level(SLIDE).save(tmp_path))
     assert "model" in (lab.queue_complete()[0]["reason"] or "")
     assert lab.queue_complete(silence_s=1000)[0]["status"] == "failed"
     shutil.copytree(model_dir, tmp_path / "model")
@@ -303,7 +303,7 @@ def test_such_a_report_leaves_when_its_destination_is_back(orphaned, archive):
 
 @pytest.mark.parametrize("flaw", ["a corrupt tile", "no pixel size"])
 def test_a_slide_that_is_never_purged_is_listed_with_its_disk_use(lab, tmp_path, flaw):
-    level = Level(SLIDE, 2, **{"SharedFunctionalGroupsSequence": []} if flaw == "no pixel size" else {})
+    level = only_level(SLIDE, **{"SharedFunctionalGroupsSequence": []} if flaw == "no pixel size" else {})
     if flaw == "a corrupt tile":
         level.frames[1] = b"no picture"
     lab.take(level.save(tmp_path))
@@ -321,7 +321,7 @@ def test_a_slide_that_is_never_purged_is_listed_with_its_disk_use(lab, tmp_path,
 
 
 def test_a_slide_with_every_tile_corrupt_has_failed(lab, tmp_path):
-    level = Level(SLIDE, 2)
+    level = only_level(SLIDE)
     level.frames = [b"no picture"] * len(level.frames)
     lab.take(level.save(tmp_path))
     lab.queue_complete()
