@@ -11,7 +11,8 @@ from pipeline.slides.files import TIFF_SIGNATURES
 
 # As DICOM's long strings.
 MAX_NAME_LENGTH = 64
-PLACEHOLDERS = {"", "0", "-", "unknown", "none", "n/a", "na", "undefined", "not specified"}
+# wsidicomizer has written "Unkown".
+PLACEHOLDERS = {"", "0", "-", "unknown", "unkown", "none", "n/a", "na", "undefined", "not specified"}
 HAMAMATSU_SERIAL_NUMBER_TAG = 65442
 # Each format's maker, model and serial number, in the text that it keeps with its first page. A maker is taken
 # from the format alone only where other makers' scanners do not write that format too.

@@ -54,6 +54,7 @@ def test_the_example_of_analyzing_finds_the_lesion(lesion_slide, model_dir, tmp_
     assert (tmp_path / "biopsy-findings/report.dcm").exists()
 
 
+@pytest.mark.filterwarnings("ignore:.* rows could not be used")
 def test_the_example_of_training_earns_verdicts(model_dir, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("fields", "diagnosed"):
