@@ -106,7 +106,7 @@ def assert_whole(lab, old, archive):
     (report,) = (row.content for row in before["artifacts"] if (row.result_id, row.name) == (result_id, "report.dcm"))
     assert pydicom.dcmread(io.BytesIO(report)).SOPInstanceUID in [sent.SOPInstanceUID for sent in archive.reports]
     lab.run("pick", 3)
-    lab.queue_complete()
+    lab.queue_complete(silence_s=61)
     assert [record["status"] for record in lab.work()[1:3]] == ["skipped", "analyzed"]
 
 

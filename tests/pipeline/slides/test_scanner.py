@@ -45,4 +45,7 @@ def test_our_converter_is_no_scanner(tmp_path):
 
 
 def test_a_placeholder_is_no_scanner():
-    assert scanner_of_header(item(Manufacturer="Unknown", ManufacturerModelName="Unkown", DeviceSerialNumber="0")).name is None
+    assert (
+        scanner_of_header(item(Manufacturer="Unknown", ManufacturerModelName="Unkown", DeviceSerialNumber="0")).name
+        is None
+    )
