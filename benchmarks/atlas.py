@@ -26,12 +26,17 @@ def atlas_rows():
 def open_atlas_slide(clones, row):
     """`clones` holds each repository as OWNER+NAME or OWNER+NAME/repo."""
     clone, lock = clones / row["repo"].replace("/", "+"), threading.Lock()
-    command = ["git", "-C", clone / "repo" if (clone / "repo").exists() else clone, "cat-file", "--batch"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as git:
+    command = ["git", "-C", clone / "repo" if (clone / "repo").exists() else clone]
+    # Asked by path, git would search a folder of 100,000 tiles anew for each.
+    listing = subprocess.check_output(
+        [*command, "ls-tree", "-r", row["commit"], f"{row['image']}.dzi", f"{row['image']}_files"], text=True
+    )
+    blobs = {path: entry.split()[2] for entry, path in (line.split("\t") for line in listing.splitlines())}
+    with subprocess.Popen([*command, "cat-file", "--batch"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as git:
 
         def read(suffix):
             with lock:
-                git.stdin.write(f"{row['commit']}:{row['image']}{suffix}\n".encode())
+                git.stdin.write(f"{blobs[row['image'] + suffix]}\n".encode())
                 git.stdin.flush()
                 return git.stdout.read(int(git.stdout.readline().split()[2]) + 1)[:-1]
 

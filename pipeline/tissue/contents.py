@@ -56,7 +56,8 @@ def find_contents(pixels: Pixels, mpp: float, lamp: Floats) -> Contents:
     adjoining = touching(shows_through, grown(tissue, MAX_GAP_UM / mpp)) & grown(tissue, MAX_STROKE_UM / 2 / mpp)
     beneath = without_gaps(tissue, MAX_STROKE_UM / mpp) | adjoining
     inked = ink & (beneath | marks.opaque | shows_through)
-    return Contents(densities, tissue | (fringed & beneath), inked | hidden, is_he)
+    seams = fringed & without_gaps(tissue | (ink & beneath), MAX_GAP_UM * 2 / mpp)
+    return Contents(densities, tissue | seams, inked | hidden, is_he)
 
 
 def _surely_tissue(colored: Mask, marks: Marks) -> Mask:

@@ -14,16 +14,17 @@ from pipeline.tissue.shapes import grown, joined, pieces
 
 # Coarser images do not show nuclei, however sharp.
 MAX_MPP = 3
+# In coarser images, slight blur passes unseen, and a sheet of large nuclei is as smooth as blurred tissue.
+MAX_FULL_CHECK_MPP, MIN_ROUGH_BLUR_PX = 1.1, 0.9
 MIN_IMAGE_PX = 48
 FIRST_SAMPLES, SAMPLES_PER_ROUND, ROUNDS = 500, 120, 4
 # Where the finest level is damaged or has not all arrived, a coarser one is sampled.
 MAX_UNREAD_SHARE, FALLBACK_MPP = 0.05, 2.2
 # Blur counts where it adds this much to the slide's own sharp parts, and wherever it exceeds the maximum.
 # In coarse images the pixels set the limits.
-ADDED_BLUR_UM, MIN_ADDED_BLUR_PX, MAX_BLUR_UM, MIN_MAX_BLUR_PX = 0.65, 0.7, 0.8, 1.3
-SHARP_PERCENTILE = 25
-# One soft sample may be a smooth structure, or a speck above the section.
-MIN_SAMPLES_IN_REGION = 3
+ADDED_BLUR_UM, MIN_ADDED_BLUR_PX, MAX_BLUR_UM, MIN_MAX_BLUR_PX = 0.65, 0.7, 0.8, 1.4
+# A small soft spot may be a smooth structure, or a speck above the section. In a small field, its share counts.
+MIN_SAMPLES_IN_REGION, MIN_REGION_UM2, MIN_REGION_SHARE = 3, 50_000, 0.1
 
 
 def can_judge_focus(slide: Slide) -> bool:
@@ -59,13 +60,18 @@ def _refine(samples: Samples, spacing: float) -> Mask | None:
         samples.take(_spread(border & samples.untried, SAMPLES_PER_ROUND))
     is_soft = samples.blur_px > limit_px
     needed = min(MIN_SAMPLES_IN_REGION, int(samples.judged.sum()))
-    regions = pieces(samples.nearest(is_soft), needed)
+    regions = pieces(
+        samples.nearest(is_soft), min(MIN_REGION_UM2 / samples.side_um**2, MIN_REGION_SHARE * samples.cells.sum())
+    )
     return joined((part for part in regions if is_soft[part.window][part.mask].sum() >= needed), is_soft)
 
 
 def _limit_px(blurs_px: Floats, mpp: float) -> float:
-    added_px, most_px = max(ADDED_BLUR_UM / mpp, MIN_ADDED_BLUR_PX), max(MAX_BLUR_UM / mpp, MIN_MAX_BLUR_PX)
-    return min(math.hypot(np.percentile(blurs_px, SHARP_PERCENTILE), added_px), most_px)
+    added_px = max(ADDED_BLUR_UM / mpp, MIN_ADDED_BLUR_PX if mpp <= MAX_FULL_CHECK_MPP else MIN_ROUGH_BLUR_PX)
+    most_px = max(MAX_BLUR_UM / mpp, MIN_MAX_BLUR_PX)
+    sharp_px, usual_px = np.percentile(blurs_px, [25, 75]).tolist()
+    # Where sharpness varies by itself, blur must also stand out from that.
+    return float(min(max(math.hypot(sharp_px, added_px), 2 * usual_px - sharp_px), most_px))
 
 
 def _spread(cells: Mask, count: int) -> Integers:

@@ -26,6 +26,7 @@ class Samples:
         self._shrink, self._was_unread = shrink, list[bool]()
         self.working_mpp = max(self._mpp, WORKING_MPP)
         self._side_px = shrink * max(MIN_SAMPLE_PX, 2 ** round(math.log2(SAMPLE_UM / self._mpp)))
+        self.side_um = self._side_px * max(slide.pixel_size)
         sides_px = (slide.height_px, slide.width_px)
         # The cell of each row, and of each column, of the survey.
         self._rows, self._columns = (

@@ -11,7 +11,7 @@ from pipeline.quality import QualityNote, RescanReason, ScanQuality
 from pipeline.slides.glass_picture import HasGlassPicture
 from pipeline.slides.protocol import Slide
 from pipeline.tissue.fat import find_fat
-from pipeline.tissue.focus import can_judge_focus, find_blur
+from pipeline.tissue.focus import MAX_FULL_CHECK_MPP, can_judge_focus, find_blur
 from pipeline.tissue.folds import find_folds
 from pipeline.tissue.places import place_in_words
 from pipeline.tissue.stain import stain_color, stain_strength
@@ -21,8 +21,6 @@ from pipeline.tissue.unscanned import find_unscanned
 # Nearly every real slide has a few soft spots. A camera's field is often soft in a corner.
 MIN_BLURRED_SHARE, MIN_BLURRED_SHARE_OF_FIELD, MIN_BLURRED_MM2 = 0.04, 0.25, 10
 MIN_COVERED_MM2 = 0.2
-# Blur of 1 µm can pass unseen in coarser images.
-MAX_FULL_CHECK_MPP = 1.1
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,10 @@ def wide_parts(mask: Mask, width_px: float) -> Mask:
 
 
 def without_gaps(mask: Mask, width_px: float) -> Mask:
-    return morph(mask.view(np.uint8), cv2.MORPH_CLOSE, width_px).view(bool)
+    """The space between the mask and the picture's edge is no gap."""
+    margin = 1 + int(width_px / 2)
+    closed = morph(np.pad(mask, margin).view(np.uint8), cv2.MORPH_CLOSE, width_px)
+    return np.ascontiguousarray(closed[margin:-margin, margin:-margin]).view(bool)
 
 
 def grown(mask: Mask, by_px: float) -> Mask:

@@ -51,6 +51,13 @@ def test_ink_on_glass_is_no_tissue_and_needs_no_rescan(clean, ink):
     assert (quality.inked_mm2 > 0) == (ink == "black")
 
 
+def test_tissue_does_not_continue_under_a_stroke_along_the_images_edge():
+    pixels = np.full((240, 300, 3), 244.0)
+    pixels[20:110, 30:270] = thumbnail()[300:390, 130:370]
+    pixels[160:220, 30:270] *= INKS["red"]
+    assert not quality_of(pixels, 8).needs_rescan
+
+
 def test_the_ink_on_a_surgical_margin_is_no_marker():
     pixels = thumbnail().astype(np.uint8)
     cv2.ellipse(pixels, (247, 234), (195, 175), 0, 0, 180, (20, 60, 40), 8)

@@ -35,7 +35,7 @@ def test_a_sharp_scan_has_no_blur_however_pale(skin, strength):
     assert quality_of(255 - (255 - skin) * np.float32(strength), 0.5).blurred_mm2 == 0
 
 
-@pytest.mark.parametrize(("mpp", "sigma_um"), [(0.5, 1), (0.5, 3), (0.5, 8), (1, 1.3), (1, 4), (2, 3)])
+@pytest.mark.parametrize(("mpp", "sigma_um"), [(0.5, 1), (0.5, 3), (0.5, 8), (1, 2), (1, 4), (2, 5)])
 def test_a_blurred_part_is_outlined(skin, mpp, sigma_um):
     pixels = resample(skin, round(1110 / mpp), round(1483 / mpp)).copy()
     start = len(pixels) * 7 // 10
@@ -55,6 +55,11 @@ def test_the_reason_says_where_the_blur_is():
     pixels = np.tile(synthetic_field(0, lesion=False), (3, 3, 1))
     pixels[:576, -576:] = blurred(pixels[:576, -576:], 3)
     assert quality_of(pixels, 1).rescan_reason.endswith("is out of focus, at the upper right of the image.")
+
+
+def test_fields_of_unequal_but_usable_sharpness_are_no_blur(data):
+    fields = [open_file(data / f"bach/images/{name}.jpg", None).pixels for name in ("iv001", "iv002", "n001")]
+    assert not quality_of(np.hstack(fields * 2), 0.84).needs_rescan
 
 
 def test_focus_is_not_judged_on_a_thumbnail():
