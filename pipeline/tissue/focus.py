@@ -69,7 +69,7 @@ def _refine(samples: Samples, spacing: float) -> Mask | None:
 def _limit_px(blurs_px: Floats, mpp: float) -> float:
     added_px = max(ADDED_BLUR_UM / mpp, MIN_ADDED_BLUR_PX if mpp <= MAX_FULL_CHECK_MPP else MIN_ROUGH_BLUR_PX)
     most_px = max(MAX_BLUR_UM / mpp, MIN_MAX_BLUR_PX)
-    sharp_px, usual_px = np.percentile(blurs_px, [25, 75]).tolist()
+    sharp_px, usual_px = np.percentile(np.append(blurs_px[blurs_px < most_px], most_px), [25, 75]).tolist()
     # Where sharpness varies by itself, blur must also stand out from that.
     return float(min(max(math.hypot(sharp_px, added_px), 2 * usual_px - sharp_px), most_px))
 
