@@ -11,7 +11,7 @@ from dicom_io.reading.scans import Scan
 from dicom_io.reading.tiles import Tiles
 from pipeline.errors import NotAnalyzableError, UnreadableError
 from pipeline.slides.glass_picture import GlassPicture
-from pipeline.slides.levels import LevelReader, TileCache, check_size
+from pipeline.slides.levels import CACHE_BYTES, LevelReader, TileCache, check_size
 from pipeline.slides.pixels import StillImage, to_srgb
 from pipeline.slides.planes import sharpest
 from pipeline.slides.protocol import Box, Condition, PixelSize, Reading, Slide
@@ -37,25 +37,25 @@ def open_scan(scan: Scan, mpp: float | None = None) -> Slide:
 class Pyramid:
     is_whole_slide = True
 
-    def __init__(self, scan: Scan, size: PixelSize | None) -> None:
+    def __init__(self, scan: Scan, size: PixelSize | None, cache_bytes: int = CACHE_BYTES) -> None:
         self.scan = scan
         base = scan.levels[0].first
         self.width_px, self.height_px, self.pixel_size = base.width_px, base.height_px, size
         check_size(self.width_px, self.height_px)
         self.condition = Condition(notes=_notes(scan))
-        self._levels: dict[int, tuple[LevelReader, bytes | None]] = {}
-        self._cache = TileCache()
+        self._levels: dict[int, tuple[LevelReader, Tiles]] = {}
+        self._cache = TileCache(cache_bytes)
         self._lock = threading.Lock()
 
     def read(self, box: Box, width_px: int, height_px: int) -> Reading:
-        level, icc_profile = self._reader(self.scan.level_for(min(box.width / width_px, box.height / height_px)))
+        level, tiles = self.open_level(self.scan.level_for(min(box.width / width_px, box.height / height_px)))
         reading = level.read(box, width_px, height_px)
-        return Reading(to_srgb(reading.pixels, icc_profile), reading.unread)
+        return Reading(to_srgb(reading.pixels, tiles.icc_profile), reading.unread)
 
     def glass_picture(self) -> GlassPicture | None:
         return read_overview(self.scan)
 
-    def _reader(self, level: Level) -> tuple[LevelReader, bytes | None]:
+    def open_level(self, level: Level) -> tuple[LevelReader, Tiles]:
         key = self.scan.levels.index(level)
         with self._lock:
             self.condition.missing = self.condition.missing or level.missing
@@ -65,7 +65,7 @@ class Pyramid:
                 self._note(planes[0])
                 downsample, offset_px = self.scan.downsample(level), _offset_px(self.scan, tiles)
                 reader = LevelReader(key, tiles, downsample, self._cache, self.condition, offset_px)
-                self._levels[key] = reader, tiles.icc_profile
+                self._levels[key] = reader, tiles
             return self._levels[key]
 
     def _note(self, tiles: Tiles) -> None:

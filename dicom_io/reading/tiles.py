@@ -74,6 +74,10 @@ class Tiles:
         # What a tile holds past the image's edge is arbitrary, and often black.
         return pixels[: self.height_px - self.y[tile], : self.width_px - self.x[tile]]
 
+    def stored(self, tile: int) -> bytes:
+        """The frame as it is in its file. The tile must have been received."""
+        return self.parts[int(self._part[tile])].read(int(self._frame[tile]))
+
     def was_received(self, tile: int) -> bool:
         return bool(self._part[tile] != NOT_RECEIVED)
 

@@ -71,6 +71,10 @@ def to_srgb(pixels: Pixels, icc_profile: bytes | None) -> Pixels:
     return pixels if transform is None else np.array(transform.apply(Image.fromarray(pixels)))
 
 
+def is_srgb(icc_profile: bytes | None) -> bool:
+    return not icc_profile or _srgb_transform(icc_profile) is None
+
+
 @lru_cache(maxsize=4)
 def _srgb_transform(icc_profile: bytes) -> ImageCms.ImageCmsTransform | None:
     try:
