@@ -59,9 +59,13 @@ INSERT INTO slide_diagnoses (id, accession_key, barcode_key, diagnosis_id, label
 
 INSERT INTO events (at, slide_id, kind) SELECT at, i, 'analyzed' FROM n;
 
-INSERT INTO review_fields (result_id, why, x_px, y_px, width_px, height_px, artifact, mpp, malignancy, label,
-labeled_at) SELECT i, 'random', 0, 0, 9, 9, 'field-1.jpg', 1, score, CASE WHEN i % 500 = 0 THEN 'benign' END,
-at FROM n
+INSERT INTO review_fields (result_id, why, x_px, y_px, width_px, height_px, artifact, mpp, malignancy) SELECT i,
+'random', 0, 0, 9, 9, 'field-1.jpg', 1, score FROM n;
+
+INSERT INTO annotations (id, slide_id, key, replacements, image_width_px, x_px, y_px, width_px, height_px, label,
+revision, labeled_at) SELECT i, i, 'field-0-0-0-9-9', 0, 9, 0, 0, 9, 9, 'benign', 1, at FROM n WHERE i % 500 = 0;
+
+INSERT INTO annotation_pictures (annotation_id, mpp, content) SELECT id, 1, '' FROM annotations
 """
 
 

@@ -36,7 +36,7 @@ def _annotation(region: Region, name: str) -> dict[str, object]:
     properties = {
         "objectType": "annotation",
         "name": f"{name}: {region.artifact}" if region.artifact else name,
-        "classification": {"name": region.kind, "color": outline_color(region)},
+        "classification": {"name": region.kind, "color": outline_color(region.kind, region.artifact)},
         "measurements": {title: number for title, number in measured.items() if number is not None},
     }
     return _feature(region.outline_px, properties)

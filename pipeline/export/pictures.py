@@ -4,7 +4,8 @@ import cv2
 import numpy as np
 
 from pipeline.arrays import Floats, Pixels
-from pipeline.findings import Artifact, Findings, HeatMap, Region, RegionKind
+from pipeline.decision.heat import margins, nearest_scores
+from pipeline.findings import Artifact, Findings, HeatMap, RegionKind
 from pipeline.slides.pixels import resample
 
 Color = tuple[int, int, int]
@@ -18,39 +19,50 @@ RESCAN_COLOR, OTHER_OUTLINE_COLOR = (213, 94, 0), (110, 110, 110)
 MARKER_RADIUS_PX = 9
 
 
-def outline_color(region: Region) -> Color:
-    if region.artifact in (Artifact.BLUR, Artifact.INK):
+def outline_color(kind: RegionKind, artifact: Artifact | None) -> Color:
+    if artifact in (Artifact.BLUR, Artifact.INK):
         return RESCAN_COLOR
-    return OUTLINE_COLORS.get(region.kind, OTHER_OUTLINE_COLOR)
+    return OUTLINE_COLORS.get(kind, OTHER_OUTLINE_COLOR)
 
 
 def heat_map_picture(findings: Findings) -> Pixels:
     """The overview, with suspicious tissue tinted, and the regions outlined and numbered."""
     height, width = findings.overview.shape[:2]
     scale = np.array([width / findings.width_px, height / findings.height_px])
-    picture = _tinted(findings.overview, findings.heat_map, scale) if findings.heat_map else findings.overview.copy()
-    numbered = list(enumerate(findings.regions, 1))[::-1]
-    for _, region in numbered:
+    picture = _tinted(findings, findings.heat_map) if findings.heat_map else findings.overview.copy()
+    colored = [(region, outline_color(region.kind, region.artifact)) for region in findings.regions]
+    numbered = list(enumerate(colored, 1))[::-1]
+    for _, (region, color) in numbered:
         outline = (np.array(region.outline_px) * scale).astype(np.int32)
-        cv2.polylines(picture, [outline], True, outline_color(region), 2, cv2.LINE_AA)
-    for number, region in numbered:
+        cv2.polylines(picture, [outline], True, color, 2, cv2.LINE_AA)
+    for number, (region, color) in numbered:
         # Above the region's highest point, where it hides none of it.
         top = scale * min(region.outline_px, key=lambda point: point[1]) - (0, MARKER_RADIUS_PX)
         x, y = top.clip(MARKER_RADIUS_PX, np.subtract((width, height), MARKER_RADIUS_PX)).astype(int).tolist()
-        cv2.circle(picture, (x, y), MARKER_RADIUS_PX, outline_color(region), cv2.FILLED, cv2.LINE_AA)
+        cv2.circle(picture, (x, y), MARKER_RADIUS_PX, color, cv2.FILLED, cv2.LINE_AA)
         corner = (x - 4 * len(str(number)), y + 4)
         cv2.putText(picture, str(number), corner, cv2.FONT_HERSHEY_SIMPLEX, 0.4, (255, 255, 255), 1, cv2.LINE_AA)
     return picture
 
 
-def _tinted(overview: Pixels, heat_map: HeatMap, scale: Floats) -> Pixels:
-    height, width = overview.shape[:2]
-    rows = ((np.arange(height) + 0.5) / scale[1] // heat_map.cell_height_px).astype(int)
-    columns = ((np.arange(width) + 0.5) / scale[0] // heat_map.cell_width_px).astype(int)
-    opacity = np.interp(np.nan_to_num(heat_map.scores), (heat_map.suspicious_from, 1), TINT_OPACITY, left=0)
-    is_tissue = resample(heat_map.tissue.view(np.uint8), width, height) > 0
-    weights = (opacity[rows].take(columns, axis=1) * is_tissue).astype(np.float32)
+def tint_png(findings: Findings, heat_map: HeatMap) -> bytes:
+    """The tint alone, to lay over the slide. It is opaque at a score of 1, and clear where nothing is suspicious."""
+    alpha = (255 / TINT_OPACITY[1] * _tint_opacity(findings, heat_map)).round().astype(np.uint8)
+    return cv2.imencode(".png", np.dstack([np.full_like(findings.overview, TINT[::-1]), alpha]))[1].tobytes()
+
+
+def _tinted(findings: Findings, heat_map: HeatMap) -> Pixels:
+    overview, weights = findings.overview, _tint_opacity(findings, heat_map)
     return np.asarray(cv2.blendLinear(np.full_like(overview, TINT), overview, weights, 1 - weights), np.uint8)
+
+
+def _tint_opacity(findings: Findings, heat_map: HeatMap) -> Floats:
+    """For each pixel of the overview."""
+    height, width = findings.overview.shape[:2]
+    grid = heat_map, (height, width), np.array([findings.width_px / width, findings.height_px / height])
+    opacity = np.interp(nearest_scores(*grid), (heat_map.suspicious_from, 1), TINT_OPACITY) * (margins(*grid) > 0)
+    is_tissue = resample(heat_map.tissue.view(np.uint8), width, height) > 0
+    return np.asarray(opacity * is_tissue, np.float32)
 
 
 def thumbnail(pixels: Pixels, side_px: int) -> bytes:

@@ -1,43 +1,24 @@
 """Three people and their tasks, in headless Chromium. Set SCREENSHOTS to a folder to keep a picture of each page."""
 
 import csv
-import os
 import re
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from dicom_io.writing.images import Subject
 from pipeline.model.card import read_card
-from tests.support.servers import program
+from tests.support.browser import chromium, look, watched_page
 from tests.support.slides import still
 
 pytestmark = pytest.mark.slow
 MARKUP = "<img src=x onerror=alert(1)>"
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 @pytest.fixture
 def page():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=OFFLINE)
-        page, problems = browser.new_page(viewport={"width": 1280, "height": 800}), []
-        expect.set_options(timeout=60_000)
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or problems.append(request.url))
+    with chromium() as browser, watched_page(browser) as page:
         yield page
-        browser.close()
-        assert problems == []
-
-
-def look(page, name):
-    """Every page must fit a phone's width too."""
-    for width in (390, 1280):
-        page.set_viewport_size({"width": width, "height": 800})
-        page.wait_for_load_state()
-        if folder := os.environ.get("SCREENSHOTS"):
-            page.screenshot(path=f"{folder}/{name}-{width}.png", full_page=True)
-        assert page.evaluate("document.documentElement.scrollWidth") <= width, name
 
 
 def sign_in(page, lab, role):
@@ -100,10 +81,8 @@ def test_the_pathologist_reviews_labels_trains_and_switches(service, page, tmp_p
     look(page, "worklist")
     page.get_by_role("link", name="GLASS-1").click()
     expect(page.get_by_role("link", name="Open in viewer")).to_have_attribute("href", re.compile(r"/studies/[\d.]+$"))
-    page.wait_for_function("() => document.querySelector('.wide img').naturalWidth === 1024")
+    page.wait_for_function("() => document.querySelector('#close-ups img').naturalWidth === 1024")
     look(page, "slide")
-    page.get_by_label("Heat map", exact=True).uncheck()
-    expect(page.locator("#heat-map")).to_be_hidden()
     with page.expect_download() as download:
         page.get_by_role("link", name="Report (SR)").click()
     assert download.value.path().read_bytes()[128:132] == b"DICM"
@@ -113,11 +92,13 @@ def test_the_pathologist_reviews_labels_trains_and_switches(service, page, tmp_p
 
     for slide_id in range(2, 14):
         page.goto(f"{lab.url}/slides/{slide_id}")
-        page.keyboard.press("ArrowRight")
+        page.locator(".place").focus()
         page.keyboard.press("m" if slide_id % 2 else "n")
-        expect(page.locator("[aria-pressed=true]")).to_have_text("malignant" if slide_id % 2 else "normal")
+        expect(page.locator("[data-state=saved] [aria-pressed=true]")).to_have_text(
+            "malignant" if slide_id % 2 else "normal"
+        )
     page.get_by_role("link", name="Labels").click()
-    expect(page.locator("#class-malignant td")).to_have_text(["malignant", "6", "6"])
+    expect(page.locator(".class-malignant td")).to_have_text(["malignant", "6", "6"])
     expect(page.get_by_role("cell", name="100%")).to_be_visible()
     look(page, "labels")
 
@@ -155,7 +136,7 @@ def test_the_researcher_filters_and_exports(service, page, tmp_path):
     ) == ["P-1", "P-2"]
     page.goto(f"{lab.url}/slides/4")
     expect(page.get_by_text("Why there is no verdict")).to_be_visible()
-    expect(page.locator("main").get_by_role("button")).to_have_count(0)
+    expect(page.locator("main form, #pens")).to_have_count(0)
     look(page, "slide-withheld")
     page.goto(f"{lab.url}/?since=soon")
     expect(page.get_by_text("write the day as YYYY-MM-DD")).to_be_visible()

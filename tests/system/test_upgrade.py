@@ -66,6 +66,8 @@ def assert_whole(lab, old, archive):
         columns = {name: connection.execute(f"PRAGMA table_info({name})").fetchall() for name in metadata.tables}
     # The migrations clear this copy of an unfamiliar image's score, and turn the flag into states.
     changed = {("slides", "anomalous"), ("slides", "set_aside")}
+    # Labels move to tables of their own.
+    changed |= {("review_fields", name) for name in ("label", "labeled_by", "labeled_at")}
     like = {
         name: tuple(column[1] for column in found if (name, column[1]) not in changed)
         for name, found in columns.items()
@@ -91,7 +93,12 @@ def assert_whole(lab, old, archive):
     assert [record["state"] for record in records[2:5]] == ["conflict", "analyzed", "failed"]
     assert {record["validated"] for record in records if record["verdict"]} == {False}
     assert [bool(row.purged_at) for row in lab.rows("slides")] == [True] + [False] * 6
-    assert [row.label for row in lab.rows("review_fields") if row.label] == ["malignant"]
+    field = before["review_fields"][-1]
+    (picture,) = (
+        row.content for row in before["artifacts"] if (row.result_id, row.name) == (field.result_id, field.artifact)
+    )
+    assert [(row.label, row.labeled_by) for row in lab.rows("annotations")] == [("malignant", "reviewer")]
+    assert [row.content for row in lab.rows("annotation_pictures")] == [picture]
 
     scores = f"SELECT malignancy, subtype, anomaly_score, anomalous FROM current_results WHERE id = {UNFAMILIAR_ID}"
     assert old_records[UNFAMILIAR_ID - 1]["anomaly_score"] is not None

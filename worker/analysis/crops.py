@@ -3,40 +3,41 @@
 import random
 
 from pipeline.export import pictures
-from pipeline.findings import Findings, ScoredField
+from pipeline.findings import Findings, Point, ScoredField
 from pipeline.slides.protocol import Box, Slide
-from worker.storage.file_names import THUMBNAIL
+from worker.review.fields import cut_field
+from worker.storage.file_names import THUMBNAIL, TINT
 from worker.storage.rows import OfferedField
 
 THUMBNAIL_PX = 160
 REGION_CROPS, REGION_CROP_PX = 3, 1024
 FIELDS_OF_EACH_KIND = 3
-# Finer than the model needs, so that a person can judge the field and a later model can learn from it.
-FIELD_PX = 1200
 
 
 def region_crop_name(rank: int) -> str:
     return f"region-{rank}.jpg"
 
 
+def region_crop_box(hot_spot_px: Point, image_width_px: int, image_height_px: int) -> Box:
+    width, height = min(REGION_CROP_PX, image_width_px), min(REGION_CROP_PX, image_height_px)
+    x = min(max(round(hot_spot_px[0] - width / 2), 0), image_width_px - width)
+    y = min(max(round(hot_spot_px[1] - height / 2), 0), image_height_px - height)
+    return Box(x, y, width, height)
+
+
 def cut_crops(slide: Slide, findings: Findings) -> tuple[dict[str, bytes], list[OfferedField]]:
     """Returns the files, and the fields that are offered for labeling."""
     files = {THUMBNAIL: pictures.thumbnail(findings.overview, THUMBNAIL_PX)}
+    if findings.heat_map:
+        files[TINT] = pictures.tint_png(findings, findings.heat_map)
     for rank, region in enumerate(findings.regions[:REGION_CROPS], 1):
-        width, height = min(REGION_CROP_PX, slide.width_px), min(REGION_CROP_PX, slide.height_px)
-        x = min(max(round(region.hot_spot_px[0] - width / 2), 0), slide.width_px - width)
-        y = min(max(round(region.hot_spot_px[1] - height / 2), 0), slide.height_px - height)
-        files[region_crop_name(rank)] = pictures.jpeg(slide.read(Box(x, y, width, height), width, height).pixels, 88)
+        box = region_crop_box(region.hot_spot_px, slide.width_px, slide.height_px)
+        files[region_crop_name(rank)] = pictures.jpeg(slide.read(box, box.width, box.height).pixels, 88)
 
     offered = []
     for number, (field, why) in enumerate(_worth_labeling(findings).items(), 1):
-        assert slide.pixel_size
-        box, (x_um, y_um) = field.box, slide.pixel_size
-        mpp = max(x_um, y_um, max(box.width * x_um, box.height * y_um) / FIELD_PX)
-        name = f"field-{number}.jpg"
-        files[name] = pictures.jpeg(
-            slide.read(box, round(box.width * x_um / mpp), round(box.height * y_um / mpp)).pixels
-        )
+        box, name = field.box, f"field-{number}.jpg"
+        mpp, files[name] = cut_field(slide, box)
         offered.append(
             OfferedField(
                 why=why,

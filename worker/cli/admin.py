@@ -156,9 +156,14 @@ def list_(config: Config = None, data_dir: DataDir = None) -> None:
 
 
 @labels.command()
-def export(folder: Folder, config: Config = None, data_dir: DataDir = None) -> None:
+def export(
+    folder: Folder,
+    tissue: Annotated[list[str] | None, typer.Option(help="Only this tissue, or `unstated`. May be repeated.")] = None,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
     """Write the labeled fields and a manifest for `histogate train`."""
-    from worker.review.labels import export_labels
+    from worker.review.label_export import export_labels
 
-    count = export_labels(open_context(config, data_dir).database, folder, actor())
+    count = export_labels(open_context(config, data_dir).database, folder, actor(), tissue or ())
     err.print(f"Exported {count} fields. Next: histogate train {folder / 'manifest.csv'} --out MODEL")

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from sqlalchemy import delete, func, insert, select, update
 
 from dicom_io.network.archives import Archive, DimseArchive, WebArchive
+from dicom_io.network.dimse.listener import Store
 from dicom_io.network.errors import PeerError
 from dicom_io.network.search import Search, Series
 from dicom_io.network.web.client import WebClient
@@ -32,8 +33,12 @@ MAX_FAILURES_IN_A_ROW = 5
 ROOM_CHECK_INTERVAL_S = 0.5
 
 
-def open_archive(context: Context, source: Destination, *, use_move: bool) -> Archive:
-    client, incoming, store = client_for(context.settings, source), context.spool.incoming, Intake(context).store
+def open_archive(context: Context, source: Destination, *, use_move: bool, store: Store | None = None) -> Archive:
+    client, incoming, store = (
+        client_for(context.settings, source),
+        context.spool.incoming,
+        store or Intake(context).store,
+    )
     return (
         WebArchive(client, incoming, store)
         if isinstance(client, WebClient)

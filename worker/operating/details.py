@@ -9,11 +9,11 @@ from worker.operating.attention import Removal, removals
 from worker.results.queries import load_record
 from worker.results.record import ServiceRecord
 from worker.storage.diagnoses import Diagnosis, diagnosis_of_scan
-from worker.storage.places import fields_to_show
+from worker.storage.places import IS_LABEL_OF_FIELD
 from worker.storage.replacements import is_of_replaced_version
 from worker.storage.rows import OfferedField, fetch
 from worker.storage.states import OUT_OF_USE
-from worker.storage.tables import deliveries, events, output_files, results, scans
+from worker.storage.tables import annotations, deliveries, events, output_files, results, review_fields, scans
 
 READING_EVENTS = ("view", "download")
 
@@ -87,6 +87,9 @@ def load_details(connection: Connection, slide_id: int) -> Details:
         results
     )
     past = select(*results.c["id", "created_at", "model", "shadow", "verdict"]).where(own_results)
+    offered = select(review_fields, *annotations.c["label", "labeled_by", "labeled_at"]).select_from(
+        review_fields.join(results).outerjoin(annotations, IS_LABEL_OF_FIELD)
+    )
     of_scan = select(*scans.c["held_against_id", "purged_at", "incomplete", "file_path"]).where(scans.c.id == slide_id)
     return Details(
         **vars(record),
@@ -96,7 +99,7 @@ def load_details(connection: Connection, slide_id: int) -> Details:
         removals=removals(connection, own_results),
         contested_by=list(connection.scalars(select(scans.c.id).where(scans.c.held_against_id == slide_id))),
         files=list(connection.scalars(select(output_files.c.name).where(output_files.c.result_id == result_id))),
-        fields=fetch(connection, FieldToLabel, fields_to_show(slide_id, result_id)),
+        fields=fetch(connection, FieldToLabel, offered.where(results.c.id == result_id).order_by(review_fields.c.id)),
         deliveries=fetch(connection, PastDelivery, sent.where(own_results).order_by(deliveries.c.id)),
         results=fetch(connection, PastResult, past.order_by(results.c.id)),
         history=fetch(connection, Event, history.order_by(events.c.id)),

@@ -19,3 +19,7 @@ EARLIER_REPLACEMENTS = (
 def is_of_replaced_version(connection: Connection, result_id: int | None) -> bool:
     since = exists().where(results.c.id == result_id, *_OF_ITS_SCAN, events.c.at >= results.c.created_at)
     return bool(connection.scalar(select(since)))
+
+
+def replacement_count(connection: Connection, slide_id: int) -> int:
+    return connection.scalar(select(func.count()).where(events.c.slide_id == slide_id, events.c.kind == REPLACED)) or 0

@@ -319,10 +319,31 @@ review_fields = _table(
     _required("artifact", Text),
     _required("mpp", Double),
     Column("malignancy", Double),
-    Column("label", Text, index=True),
+)
+
+# A reviewer's label on a place. A removed one keeps its row, without a class or pictures.
+annotations = _table(
+    "annotations",
+    _owner("slide_id", "slides"),
+    _required("key", Text),
+    # How often a pick had replaced the scan's images, which says on which of them the place lies.
+    _required("replacements", Integer),
+    *(_required(name, BigInteger) for name in ("image_width_px", "x_px", "y_px", "width_px", "height_px")),
+    # Null for an offered field, which fills its box.
+    Column("outline_px", JSON(none_as_null=True)),
+    Column("label", Text),
+    _required("revision", Integer),
     Column("labeled_by", Text),
-    Column("labeled_at", UtcTime),
+    _required("labeled_at", UtcTime),
     _one_of("label", ["normal", "benign", "malignant"]),
+    UniqueConstraint("slide_id", "key"),
+)
+
+annotation_pictures = _table(
+    "annotation_pictures",
+    _owner("annotation_id", "annotations"),
+    _required("mpp", Double),
+    _required("content", LargeBinary),
 )
 
 events = _table(

@@ -6,7 +6,7 @@ from pipeline.errors import HistogateError
 from worker.storage.database import Database
 from worker.storage.learning_tables import diagnoses
 from worker.storage.schema import metadata
-from worker.storage.tables import output_files, scans, workers
+from worker.storage.tables import annotation_pictures, output_files, scans, workers
 
 ROWS_AT_ONCE, ARTIFACTS_AT_ONCE = 5000, 50
 
@@ -42,7 +42,7 @@ def _copy_table(declared: Table, reading: Connection, writing: Connection) -> No
     names, stored = set(types), table(declared.name, *(column(*entry) for entry in types.items()))
     # A row may point to a later one of its own table, so those columns are filled last.
     links = names & {key.parent.name for key in declared.foreign_keys if key.column.table is declared}
-    size = ARTIFACTS_AT_ONCE if declared is output_files else ROWS_AT_ONCE
+    size = ARTIFACTS_AT_ONCE if declared in (output_files, annotation_pictures) else ROWS_AT_ONCE
     rows = reading.execute(select(stored).order_by(stored.c.id).execution_options(yield_per=size)).mappings()
     for batch in rows.partitions(size):
         writing.execute(insert(stored), [dict(row) | dict.fromkeys(links) for row in batch])

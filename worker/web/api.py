@@ -6,11 +6,10 @@ from enum import StrEnum
 from itertools import chain
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Body, Path, Query, Response
+from fastapi import APIRouter, Path, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
-from pipeline.model.card import Label
 from worker.auth.tokens import Role
 from worker.operating import actions, details, overview
 from worker.operating.queue_state import QueueReport
@@ -20,7 +19,6 @@ from worker.results.files import load_file
 from worker.results.filters import Filters
 from worker.results.formats import chunks, csv_lines, json_line
 from worker.results.record import Page
-from worker.review import labels
 from worker.storage.tables import MAX_ID
 from worker.web.access import Operator, OwnContext, Reviewer, Viewer, audit, require
 
@@ -110,21 +108,6 @@ def get_file(
     return Response(
         content, 200, {"Content-Disposition": f'attachment; filename="slide-{slide_id}-{name}"'}, media_type
     )
-
-
-@router.put("/fields/{field_id}/label", status_code=204)
-def label_field(
-    context: OwnContext, user: Reviewer, field_id: RowId, label: Annotated[Label | None, Body(embed=True)] = None
-) -> None:
-    """Null clears the label."""
-    labels.set_label(context.database, field_id, label, user.name)
-
-
-@router.get("/labels")
-def get_labels(context: OwnContext, _: Viewer) -> labels.LabelSummary:
-    """Patients labeled per class, each model's agreement with the reviewers, and shadow models' with the live one."""
-    with context.database.read() as connection:
-        return labels.label_summary(connection)
 
 
 @router.get("/queue")

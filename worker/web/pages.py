@@ -1,5 +1,6 @@
 """The console's pages."""
 
+from dataclasses import asdict
 from datetime import datetime
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -10,12 +11,14 @@ from fastapi.templating import Jinja2Templates
 from jinja2 import Environment, PackageLoader
 
 from pipeline.findings import DISCLAIMER, Verdict
+from pipeline.model.card import Label
 from worker.results.formats import duration
 from worker.results.search import known_models
 from worker.storage.states import Status
-from worker.web import api
+from worker.web import api, labeling
 from worker.web.access import Operator, OwnContext, Reviewer, Viewer
 from worker.web.viewer_link import viewer_link
+from worker.web.viewing import Viewed
 
 router = APIRouter(include_in_schema=False)
 
@@ -30,8 +33,9 @@ environment = Environment(
     trim_blocks=True,
     finalize=lambda shown: "" if shown is None else shown,
 )
-environment.filters.update(duration=duration, time=_local_time)
+environment.filters.update(duration=duration, time=_local_time, as_dict=asdict)
 environment.globals.update(disclaimer=DISCLAIMER, role_for=api.role_for, statuses=list(Status), verdicts=list(Verdict))
+environment.globals.update(labels=list(Label))
 templates = Jinja2Templates(env=environment)
 
 
@@ -54,10 +58,13 @@ def queue(request: Request, context: OwnContext, user: Viewer) -> Response:
 
 
 @router.get("/slides/{slide_id}")
-def slide(request: Request, context: OwnContext, user: Viewer, slide_id: api.RowId) -> Response:
-    record = api.get_result(context, user, slide_id)
+def slide(request: Request, context: OwnContext, user: Viewer, viewed: Viewed) -> Response:
+    record, view = viewed
+    places, has_archive = labeling.list_places(context, user, record.id), bool(context.settings.archives)
     viewer_url = viewer_link(context.settings.viewer_url or "", record)
-    return render(request, "slide", slide=record, viewer_url=viewer_url)
+    return render(
+        request, "slide", slide=record, view=view, places=places, has_archive=has_archive, viewer_url=viewer_url
+    )
 
 
 @router.get("/slides/{slide_id}/case")
@@ -67,7 +74,7 @@ def case(request: Request, context: OwnContext, user: Viewer, slide_id: api.RowI
 
 @router.get("/labels")
 def labels(request: Request, context: OwnContext, user: Viewer) -> Response:
-    return render(request, "labels", **vars(api.get_labels(context, user)))
+    return render(request, "labels", **vars(labeling.get_labels(context, user)))
 
 
 @router.post("/slides/{slide_id}/{action}")

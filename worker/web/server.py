@@ -19,11 +19,18 @@ from pipeline.errors import HistogateError
 from worker.context import Context
 from worker.operating.actions import ActionError
 from worker.results.filters import explain_problems
+from worker.review.annotations import LabelConflictError
 from worker.storage.history import NotFoundError
-from worker.web import api, diagnoses, health, pages, sign_in, stow
+from worker.viewing.open_scans import OpenScans, PixelsGoneError
+from worker.web import api, diagnoses, health, labeling, pages, sign_in, stow, viewing
 from worker.web.access import OPEN_PATHS, guard
 
-STATUS_OF_ERROR: dict[type[Exception], int] = {NotFoundError: 404, ActionError: 409}
+STATUS_OF_ERROR: dict[type[Exception], int] = {
+    NotFoundError: 404,
+    ActionError: 409,
+    LabelConflictError: 409,
+    PixelsGoneError: 410,
+}
 
 
 def create_app(context: Context, ready: Callable[[], None] = lambda: None) -> FastAPI:
@@ -41,10 +48,12 @@ def create_app(context: Context, ready: Callable[[], None] = lambda: None) -> Fa
         redoc_url=None,
         lifespan=lifespan,
     )
-    app.state.context = context
+    app.state.context, app.state.open_scans = context, OpenScans(context)
     app.middleware("http")(guard)
-    for module in (api, diagnoses, stow, health, sign_in, pages):
+    # The routes of single actions come before the API's route for all the others.
+    for module in (viewing, labeling, api, diagnoses, stow, health, sign_in, pages):
         app.include_router(module.router)
+    app.mount("/static/leaflet", StaticFiles(packages=[("xstatic.pkg.leaflet", "data")]))
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (HTTPException, RequestValidationError, HistogateError, OperationalError):
         app.add_exception_handler(kind, _explain)

@@ -10,12 +10,11 @@ import pytest
 from pipeline.errors import HistogateError
 from pipeline.synthetic.drawing import synthetic_slide
 from tests.support.corrections import BUSY, SLIDE, changed, recipients
+from tests.support.labels import counted, set_label, shown
 from tests.support.servers import Archive, Endpoint
 from tests.support.slides import Level, only_level, still
-from tests.worker.review.test_labels import counted, shown
 from worker.config.settings import SettingError, load_settings
 from worker.lifecycle.orphans import rescue_orphans
-from worker.review.labels import set_label
 from worker.upkeep import erasure
 
 OTHER_SLIDE = synthetic_slide(3, lesion=False, width_px=1300, height_px=900)
@@ -148,13 +147,11 @@ def test_picking_another_series_lists_the_old_report_for_removal(lab, tmp_path):
 
 
 def test_a_label_stays_with_the_version_on_which_it_was_given(lab, unsent, tmp_path):
-    set_label(lab.context.database, 1, "malignant", "reviewer")
+    set_label(lab, 1, "malignant")
     pick(lab, unsent, PixelData=pydicom.dcmread(still(tmp_path, 3)).PixelData)
     lab.work()
-    assert [field.result_id for field in shown(lab)] == [1]
-    set_label(
-        lab.context.database, next(row.id for row in lab.rows("review_fields") if row.result_id == 2), "normal", "r"
-    )
+    assert [place.is_replaced for place in shown(lab)] == [True]
+    set_label(lab, next(row.id for row in lab.rows("review_fields") if row.result_id == 2), "normal")
     assert counted(lab) == {"malignant": 1, "normal": 1}
 
 

@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -107,12 +108,7 @@ def test_nothing_with_patient_data_answers_without_a_sign_in(lab):
     client = client_of(lab)
     paths = client.get("/api/openapi.json").json()["paths"]
     answers = {
-        path: client.request(
-            method,
-            path.format(
-                slide_id=1, result_id=1, field_id=1, name="report.dcm", action="retry", change="pause", study_uid=1
-            ),
-        ).status_code
+        path: client.request(method, re.sub(r"\{\w+\}", "1", path)).status_code
         for path, methods in paths.items()
         for method in methods
     }
