@@ -27,9 +27,10 @@ def build_segmentation(scan: Scan, findings: Findings) -> Dataset | None:
     patch_px = np.array([heat_map.cell_width_px, heat_map.cell_height_px])
     cell_px = patch_px.round()
     columns, rows = (
-        ((np.arange(count) + 0.5) * step).astype(int).clip(max=count - 1)
-        for count, step in zip(heat_map.scores.shape[::-1], cell_px / patch_px, strict=True)
+        (np.arange(side_px / 2, length_px + side_px / 2, side_px) // own_px).astype(int)
+        for length_px, side_px, own_px in zip((findings.width_px, findings.height_px), cell_px, patch_px, strict=True)
     )
+    scores = np.nan_to_num(heat_map.scores).take(rows, 0, mode="clip").take(columns, 1, mode="clip")
     cell_mm = cell_px * np.linalg.norm(geometry.steps_mm, axis=1)
     first_center_mm = geometry.to_mm(cell_px / 2)
     segment = hd.seg.SegmentDescription(
@@ -44,7 +45,7 @@ def build_segmentation(scan: Scan, findings: Findings) -> Dataset | None:
     )
     return hd.seg.Segmentation(
         source_images=[_source_image(header, scan, geometry)],
-        pixel_array=np.nan_to_num(heat_map.scores[np.ix_(rows, columns)]).astype(np.float32)[None],
+        pixel_array=scores.astype(np.float32)[None],
         segmentation_type="FRACTIONAL",
         fractional_type="PROBABILITY",
         segment_descriptions=[segment],
@@ -55,7 +56,7 @@ def build_segmentation(scan: Scan, findings: Findings) -> Dataset | None:
         pixel_measures=_measures(*cell_mm),
         plane_positions=[hd.PlanePositionSequence("SLIDE", [*first_center_mm.round(7), 0], (1, 1))],
         tile_pixel_array=True,
-        tile_size=[min(TILE_PX, side) for side in heat_map.scores.shape],
+        tile_size=[min(TILE_PX, side) for side in scores.shape],
         omit_empty_frames=False,
         dimension_organization_type="TILED_FULL",
     )
