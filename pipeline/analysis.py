@@ -19,17 +19,15 @@ from pipeline.decision.scoring import FieldScore, score_field
 from pipeline.decision.verdict import judge
 from pipeline.decision.windows import scan_windows
 from pipeline.encoders.runtime import Runtime
-from pipeline.features.encoder_choice import encoder_identity, open_encoder
+from pipeline.features.encoder_choice import feature_source, open_encoder
 from pipeline.features.examination import Examination, Measurements, Progress
 from pipeline.features.fields import Extractor, Field, Stopwatch
 from pipeline.findings import Assessment, Findings, Flaws, ModelIdentity
 from pipeline.model.bundle import ARRAYS_FILE, load_bundle
 from pipeline.model.card import (
-    PREPROCESSING_VERSION,
     QUALITY_VERSION,
     STARTER,
     Card,
-    FeatureSource,
     Thresholds,
     VerdictRule,
 )
@@ -77,12 +75,7 @@ class Model:
         if validated and runtime.precision == "auto" and (runtime.device, validated) != ("cuda", "int8"):
             runtime = replace(runtime, precision=validated)
         encoder = open_encoder(self.card.recipe, runtime, self.bundle.encoder_file)
-        self.features = FeatureSource(
-            encoder=encoder_identity(self.card.recipe, self.bundle.encoder_sha256),
-            preprocessing_version=PREPROCESSING_VERSION,
-            quality_version=QUALITY_VERSION,
-            precision=encoder.precision,
-        )
+        self.features = feature_source(self.card.recipe, self.bundle.encoder_sha256, encoder)
         self.extractor = Extractor(self.card.recipe, encoder, self.bundle.heads.relevance)
         self.device = encoder.device
         self.size_bytes = encoder.size_bytes + ((folder or STARTER) / ARRAYS_FILE).stat().st_size

@@ -9,7 +9,7 @@ from pipeline.encoders.backbones import BACKBONES, GRAPH_VERSION, backbone_graph
 from pipeline.encoders.runtime import OnnxEncoder, Runtime
 from pipeline.errors import ModelError
 from pipeline.features.pftas import pftas
-from pipeline.model.card import Precision, Recipe
+from pipeline.model.card import PREPROCESSING_VERSION, QUALITY_VERSION, FeatureSource, Precision, Recipe
 
 
 class Encoder(Protocol):
@@ -48,6 +48,15 @@ def open_encoder(recipe: Recipe, runtime: Runtime, custom_graph: Path | None = N
     if is_auto and runtime.wants_gpu and encoder.device == "cpu":
         return open_encoder(recipe, replace(runtime, device="cpu"))
     return encoder
+
+
+def feature_source(recipe: Recipe, custom_sha256: str | None, encoder: Encoder) -> FeatureSource:
+    return FeatureSource(
+        encoder=encoder_identity(recipe, custom_sha256),
+        preprocessing_version=PREPROCESSING_VERSION,
+        quality_version=QUALITY_VERSION,
+        precision=encoder.precision,
+    )
 
 
 def encoder_identity(recipe: Recipe, custom_sha256: str | None) -> str:

@@ -19,7 +19,7 @@ from pipeline.model.heads import Svm
 
 STORED_VERSION = 1
 # These decide only what is fitted to the measurements.
-FITTING_OPTIONS = {"augment", "pca", "filter", "aggregation", "feature_anomaly"}
+FITTING_OPTIONS = {"augment", "pca", "filter", "aggregation", "feature_anomaly", "travel"}
 NUMBERS = ("tissue_mm2", "unread_mm2", "unfiltered_weight", "spoiled_share")
 PAIRS = ("cell", "patch_grid")
 VECTORS = ("colors", "palette", "hlac")

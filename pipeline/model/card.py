@@ -161,7 +161,7 @@ class Thresholds(Frozen):
 class Validation(Frozen):
     """What `histogate validate` found on whole slides with known diagnoses."""
 
-    tissue: str
+    tissue: str | None
     features: FeatureSource
     thresholds: Thresholds
     # Why a threshold is missing.

@@ -5,7 +5,7 @@ set -eu
 data=${HISTOGATE_TEST_DATA:-../shared/data}
 atlas=${1:?Give the folder with the slides of the atlas.}
 
-histogate train "$data/breakhis/manifest.csv" --kather "$data/kather2016" --out pipeline/model/shipped/breast \
+histogate train "$data/breakhis/manifest.csv" --kather "$data/kather2016" --replace --out pipeline/model/shipped/breast \
     --name starter --tissue breast --ignore-subtype \
     --source "Part of BreaKHis (Spanhol et al., 2016), 40× and 100×. Relevance filter: Kather et al., 2016." \
     --terms "Research use only, with credit to both data sets. Kather's tiles are CC BY 4.0."
@@ -14,7 +14,7 @@ manifests=$(mktemp -d)
 trap 'rm -r "$manifests"' EXIT
 python -m benchmarks.colon_data "$atlas" "$manifests"
 histogate train "$manifests/colon.csv" --other-organs "$manifests/other-organs.csv" --preset travel \
-    --out pipeline/model/shipped/colon --tissue colon \
+    --replace --out pipeline/model/shipped/colon --tissue colon \
     --source "Part of EBHI-Seg (Shi et al., 2023), and slides of the Pathology Atlas. High-grade neoplasia counts as malignant, and low-grade and serrated lesions as benign. Relevance filter: Kather et al., 2016." \
     --terms "For research, with credit. EBHI-Seg and Kather's tiles are CC BY 4.0, and the atlas is MIT."
 

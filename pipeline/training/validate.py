@@ -11,7 +11,7 @@ from pipeline.training.data.manifest import Row
 from pipeline.training.measuring.outcome import DEFAULT_PREVALENCE, Outcome, Terms
 from pipeline.training.measuring.thresholds import Rates
 from pipeline.training.progress import Track, silently
-from pipeline.training.slides.files import SlideFiles, distinct_files
+from pipeline.training.slides.files import SlideFiles, WithHeader, distinct_files
 from pipeline.training.slides.validating import SlideValidation
 
 
@@ -25,6 +25,7 @@ class Validator:
     track: Track = silently
     # Hears what the user should know before the long work starts.
     warn: Callable[[str], None] = lambda _words: None
+    with_header: WithHeader = lambda row: row
 
     def run(self, rows: Sequence[Row], out: Path) -> Outcome:
         model = self.model
@@ -33,6 +34,6 @@ class Validator:
         caveat, digests = validation.check(rows, out), distinct_files(rows, self.opener, self.track)
         for warning in filter(None, [caveat, self.rates.shortfall(*count_patients(rows))]):
             self.warn(warning)
-        files = SlideFiles(self.opener, model.extractor, model.features, model.threads, self.track)
+        files = SlideFiles(self.opener, self.with_header, model.extractor, model.features, model.threads, self.track)
         slides, left_out = files.measure(digests)
         return validation.run(slides, out, left_out)

@@ -7,6 +7,16 @@ from typing import Annotated, Literal
 import typer
 
 from worker.cli.options import Config, Device, Mpp, Tissue, err, out, settings_from, table, track
+from worker.cli.outcomes import (
+    FalseAlarmRate,
+    MissRate,
+    Prevalence,
+    SkipBadRows,
+    SlidesDir,
+    lab_habits,
+    print_left_out,
+    report_outcome,
+)
 
 app = typer.Typer()
 
@@ -27,6 +37,12 @@ def train(
     mpp: Mpp = None,
     name: Annotated[str | None, typer.Option(help="For the card; else the folder's name.")] = None,
     tissue: Tissue = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Overwrite the bundle in --out.")] = False,
+    miss_rate: MissRate = "2%",  # type: ignore[assignment]
+    false_alarm_rate: FalseAlarmRate = "5%",  # type: ignore[assignment]
+    prevalence: Prevalence = "10%",  # type: ignore[assignment]
+    slides: SlidesDir = None,
+    skip_bad_rows: SkipBadRows = False,
     stain: Annotated[str, typer.Option(help="For the card. Slides that name another are skipped.")] = "H&E",
     source: Annotated[str | None, typer.Option(help="For the card: what the training data is.")] = None,
     terms: Annotated[str, typer.Option(help="For the card: the training data's terms.")] = "Not stated.",
@@ -51,7 +67,7 @@ def train(
     device: Device = None,
     config: Config = None,
 ) -> None:
-    """Build a model bundle from labeled images."""
+    """Build a model bundle from diagnosed slides, labeled fields, or both."""
     from worker.local.training import LabeledImages, TrainingOptions, train_model
 
     settings = settings_from(config, device=device, tissue=tissue)
@@ -70,16 +86,21 @@ def train(
         filter=relevance,
         aggregation=aggregation,
         hlac=hlac or (),
+        replace=replace,
+        miss_rate=miss_rate,
+        false_alarm_rate=false_alarm_rate,
+        prevalence=prevalence,
     )
     let_others_read()
-    trained = train_model(LabeledImages(manifest, mpp, magnification, fold), out_dir, settings, options, track)
-    card, left_out = trained.card, trained.left_out
-    if left_out:
-        first = ", ".join(row.where for row in left_out[:5])
-        err.print(
-            f"Left out {len(left_out)} images that are too coarse, too small or without tissue "
-            f"at {card.mpp} µm/px, such as {first}."
-        )
+    images = LabeledImages(
+        manifest, mpp, magnification, fold, lab_habits(settings, slides, skip_bad_rows=skip_bad_rows)
+    )
+    trained = train_model(images, out_dir, settings, options, track, err.print)
+    if trained.outcome:
+        report_outcome(trained.outcome, out_dir)
+        return
+    card = trained.card
+    print_left_out(trained.left_out)
     out.print(
         table(
             ["figure", "value"],

@@ -11,7 +11,7 @@ from pydicom.uid import UID
 from dicom_io import specimen
 from dicom_io.header import text
 from dicom_io.reading.scans import Scan
-from pipeline.model.card import Card
+from pipeline.model.card import Description
 from pipeline.model.names import are_stain, is_stated
 from worker.config.sections import Match, Rule
 from worker.config.settings import Settings
@@ -39,7 +39,7 @@ def skip_reason(rule: Rule) -> str | None:
     return f"The rule {rule.name!r} skips it." if rule.skip else None
 
 
-def stain_mismatch(header: Dataset, card: Card) -> str | None:
+def stain_mismatch(header: Dataset, card: Description) -> str | None:
     stains = list(filter(is_stated, specimen.stains(header)))
     if card.stain and stains and not are_stain(stains, card.stain):
         return f"The header names another stain than the model's ({card.stain}). Add a rule with a model for it."

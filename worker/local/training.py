@@ -1,7 +1,8 @@
 """Builds a model bundle from a manifest. The command line and the Python API share it."""
 
+import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -9,15 +10,20 @@ from typing import Literal
 from pydantic import ValidationError
 
 from pipeline.errors import HistogateError
-from pipeline.model.card import CARD_FILE, PRESETS, Card, Description, Recipe
-from pipeline.training.data.manifest import Row
+from pipeline.model.card import CARD_FILE, PRESETS, Description, Recipe
+from pipeline.training.data.manifest import LabHabits, Row
 from pipeline.training.data.published import read_rows
+from pipeline.training.measuring.outcome import DEFAULT_PREVALENCE
+from pipeline.training.measuring.thresholds import Rates
 from pipeline.training.progress import Track, silently
-from pipeline.training.train import Training
+from pipeline.training.train import TrainedModel, Training
 from worker.analysis.model_cache import runtime_of
 from worker.config.settings import Settings
 from worker.intake.files.inputs import open_one
+from worker.local.labeled_slides import SuitedSlides
 from worker.local.own_encoder import OwnEncoder, own_encoder
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -29,9 +35,12 @@ class LabeledImages:
     mpp: float | None = None
     magnification: int | None = None
     fold: Path | None = None
+    habits: LabHabits | None = None
 
     def rows(self, side: Literal["train", "test"]) -> list[Row]:
-        found = read_rows(self.manifest, magnification=self.magnification, fold=self.fold, side=side)
+        found = read_rows(
+            self.manifest, magnification=self.magnification, fold=self.fold, side=side, habits=self.habits
+        )
         return [replace(row, mpp=row.mpp or self.mpp) for row in found]
 
 
@@ -53,20 +62,19 @@ class TrainingOptions:
     filter: str | None = None
     aggregation: str | None = None
     hlac: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
-class TrainedModel:
-    """The bundle in `folder`. Its `card` has the cross-validated figures."""
-
-    folder: Path
-    card: Card
-    # Too coarse, too small or without tissue.
-    left_out: list[Row]
+    replace: bool = False
+    miss_rate: float = Rates.miss
+    false_alarm_rate: float = Rates.false_alarm
+    prevalence: float = DEFAULT_PREVALENCE
 
 
 def train_model(
-    images: LabeledImages, out_dir: Path, settings: Settings, options: TrainingOptions, track: Track = silently
+    images: LabeledImages,
+    out_dir: Path,
+    settings: Settings,
+    options: TrainingOptions,
+    track: Track = silently,
+    warn: Callable[[str], None] = log.warning,
 ) -> TrainedModel:
     if options.encoder and options.features:
         raise HistogateError("--encoder and --features each choose the encoder. Give one of them.")
@@ -75,7 +83,7 @@ def train_model(
     if options.other_organs and not recipe.travel:
         raise HistogateError("--other-organs needs --preset travel.")
     others = LabeledImages(options.other_organs, images.mpp).rows("train") if options.other_organs else []
-    prepare_bundle_folder(out_dir)
+    prepare_bundle_folder(out_dir, replace=options.replace)
     description = Description(
         name=re.sub(r"[^\w.-]+", "-", options.name or out_dir.resolve().name, flags=re.ASCII)[:48],
         tissue=settings.tissue,
@@ -84,17 +92,30 @@ def train_model(
         terms=options.terms,
     )
     training = Training(
-        recipe, description, open_one, runtime_of(settings), options.kather, own.graph if own else None, track, others
+        recipe,
+        description,
+        open_one,
+        runtime_of(settings),
+        options.kather,
+        own.graph if own else None,
+        track,
+        others,
+        rates=Rates(options.miss_rate, options.false_alarm_rate),
+        prevalence=options.prevalence,
+        warn=warn,
+        with_header=SuitedSlides(description, settings.tissue).with_header,
     )
     if options.ignore_subtype:
         rows = [replace(row, subtype=None) for row in rows]
-    trained = TrainedModel(out_dir, *training.run(rows, out_dir))
+    trained = training.run(rows, out_dir)
     if own:
         own.check_trained(out_dir, trained.card)
     return trained
 
 
-def prepare_bundle_folder(folder: Path) -> None:
+def prepare_bundle_folder(folder: Path, *, replace: bool) -> None:
+    if (folder / CARD_FILE).exists() and not replace:
+        raise HistogateError(f"{folder} holds a model, which may be in use. Choose another folder, or add --replace.")
     others = folder.exists() and any(path.suffix not in (".npz", ".onnx", ".data") for path in folder.iterdir())
     if others and not (folder / CARD_FILE).exists():
         raise HistogateError(f"{folder} holds other files. Give the bundle a folder of its own.")

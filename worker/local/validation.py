@@ -11,6 +11,7 @@ from pipeline.training.measuring.page import evaluation_page
 from pipeline.training.measuring.thresholds import Rates
 from pipeline.training.progress import Track, silently
 from pipeline.training.validate import Validator
+from worker.intake.files.inputs import open_one
 from worker.local.labeled_slides import SuitedSlides
 from worker.local.training import LabeledImages, prepare_bundle_folder
 
@@ -30,10 +31,10 @@ def validate_model(
     rows = images.rows("test")
     if not (tissue := tissue or model.card.slide_tissue):
         raise HistogateError("The model names no tissue. Say which organ these slides show with --tissue.")
-    prepare_bundle_folder(out_dir)
-    return Validator(model, tissue, SuitedSlides(model.card, tissue).open, rates, prevalence, track, warn).run(
-        rows, out_dir
-    )
+    # Validation has its own rule for what it may replace.
+    prepare_bundle_folder(out_dir, replace=True)
+    slides = SuitedSlides(model.card, tissue)
+    return Validator(model, tissue, open_one, rates, prevalence, track, warn, slides.with_header).run(rows, out_dir)
 
 
 def evaluate_model(

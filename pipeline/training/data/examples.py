@@ -14,13 +14,13 @@ from pipeline.analysis import thread_pool
 from pipeline.errors import HistogateError
 from pipeline.features.fields import MASK_DOWNSAMPLE, Extractor, Field, Stopwatch, in_order
 from pipeline.features.views import training_views
-from pipeline.model.card import QUALITY_VERSION, Label, Recipe
+from pipeline.model.card import QUALITY_VERSION, Recipe
 from pipeline.slides.protocol import Box, Slide
 from pipeline.slides.scale import scale_problem
 from pipeline.tissue.grid import Grid, patch_offsets
 from pipeline.tissue.survey import survey
 from pipeline.training.data.cache import cached, file_digest
-from pipeline.training.data.manifest import Row, raise_problems, without_repeats
+from pipeline.training.data.manifest import Row, without_repeats
 from pipeline.training.progress import Track
 from pipeline.training.seed import SEED
 
@@ -37,6 +37,7 @@ class Inspected(NamedTuple):
     width_um: float
     height_um: float
     is_whole_slide: bool
+    digest: str
 
 
 @dataclass(frozen=True)
@@ -47,36 +48,31 @@ class Example:
     is_whole_slide: bool = False
 
 
-def inspect_rows(rows: Sequence[Row], opener: Opener, threads: int, track: Track) -> list[Inspected]:
-    """Refuses what cannot be learned from. A repeat within one patient and label is dropped."""
+def inspect_rows(
+    rows: Sequence[Row], opener: Opener, threads: int, track: Track
+) -> tuple[list[Inspected], dict[Row, str]]:
+    """Also returns the rows that cannot be learned from, with the reason. A repeat of a row is dropped."""
 
-    def inspect(row: Row) -> tuple[Inspected, bytes] | str:
+    def inspect(row: Row) -> Inspected | str:
         try:
             slide = opener(row.path, row.mpp)
-            if slide.is_whole_slide and row.label == Label.MALIGNANT:
-                return (
-                    f"{row.where}: a whole slide cannot be labeled {row.label}, because most of it is other tissue. "
-                    "Label its fields in the console and use `histogate labels export`."
-                )
             if (size := slide.pixel_size) is None:
-                return f"{row.where}: the pixel size is unknown. Add an mpp column, or give --mpp."
+                return "the pixel size is unknown. Add an mpp column, or give --mpp."
             box = Box(0, 0, slide.width_px, slide.height_px)
-            content = (
-                file_digest(row.path).encode()
+            digest = (
+                file_digest(row.path)
                 if slide.is_whole_slide
-                else slide.read(box, box.width, box.height).pixels.tobytes()
+                else hashlib.sha256(slide.read(box, box.width, box.height).pixels.tobytes()).hexdigest()
             )
         except HistogateError as error:
-            return f"{row.where}: {error}"
-        found = Inspected(row, max(size), box.width * size.x_um, box.height * size.y_um, slide.is_whole_slide)
-        return found, hashlib.sha256(content).digest()
+            return str(error)
+        return Inspected(row, max(size), box.width * size.x_um, box.height * size.y_um, slide.is_whole_slide, digest)
 
     with thread_pool(threads) as pool:
         outcomes = list(track(in_order(pool, inspect, rows, 2 * threads), len(rows), "Checking images"))
-    raise_problems([outcome for outcome in outcomes if isinstance(outcome, str)])
-    digests = dict(outcome for outcome in outcomes if not isinstance(outcome, str))
-    kept = set(without_repeats({image.row: digest for image, digest in digests.items()}))
-    return [image for image in digests if image.row in kept]
+    images = {outcome.row: outcome for outcome in outcomes if isinstance(outcome, Inspected)}
+    unusable = {row: outcome for row, outcome in zip(rows, outcomes, strict=True) if isinstance(outcome, str)}
+    return [images[row] for row in without_repeats({row: image.digest for row, image in images.items()})], unusable
 
 
 def fit_scale(recipe: Recipe, images: Sequence[Inspected]) -> Recipe:

@@ -6,7 +6,7 @@ from pathlib import Path
 from pipeline.errors import TrainingError
 from pipeline.model.card import Label
 from pipeline.slides.stills import SUFFIXES
-from pipeline.training.data.manifest import Row, read_manifest
+from pipeline.training.data.manifest import LabHabits, Row, read_manifest
 
 BREAKHIS_NAME = re.compile(r"SOB_(?P<label>[BM])_(?P<subtype>[A-Z]+)-\d+-(?P<case>\d+)[A-Za-z]*-(?P<zoom>\d+)-\d+")
 # Estimated from the size of nuclei. The published values are about 3.3 times too small.
@@ -15,10 +15,15 @@ KATHER_CLASSES = ("TUMOR", "STROMA", "COMPLEX", "LYMPHO", "DEBRIS", "MUCOSA", "A
 
 
 def read_rows(
-    source: Path, *, magnification: int | None = None, fold: Path | None = None, side: str = "train"
+    source: Path,
+    *,
+    magnification: int | None = None,
+    fold: Path | None = None,
+    side: str = "train",
+    habits: LabHabits | None = None,
 ) -> list[Row]:
     """From a manifest or a BreaKHis folder. `fold` is an official fold file, and `side` its train or test part."""
-    rows = _breakhis_rows(source) if source.is_dir() else read_manifest(source)
+    rows = _breakhis_rows(source) if source.is_dir() else read_manifest(source, habits)
     if magnification:
         rows = [
             row for row in rows if (name := BREAKHIS_NAME.match(row.path.stem)) and int(name["zoom"]) == magnification

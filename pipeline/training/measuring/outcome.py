@@ -32,7 +32,7 @@ ONLY_CONFOUNDED = (
 class Terms:
     """What a validation holds for, and what it promises."""
 
-    tissue: str
+    tissue: str | None
     features: FeatureSource
     rates: Rates
     prevalence: float = DEFAULT_PREVALENCE

@@ -15,6 +15,6 @@ class DiagnosedSlide:
     # Called several times, so that no slide stays in memory. A HistogateError leaves the slide out, with its reason.
     load: Callable[[], Measurements]
     # From outlines: each patch's share of tumor, by its row and column on the slide. NaN where it is unknown.
-    load_tumor_shares: Callable[[], Floats] | None = None
+    tumor_shares: Floats | None = None
     # For the page's pictures of mistakes, where the pixels are at hand.
     load_backdrop: Callable[[], Backdrop] | None = None

@@ -91,7 +91,7 @@ class SlideTraining:
     def _blank_card(self) -> Card:
         return Card(
             **self.description.model_dump() | {"tissue": self.terms.tissue},
-            recipe=self.recipe.model_copy(update={"aggregation": "pool"}),
+            recipe=self.recipe.model_copy(update={"aggregation": "pool", "travel": False}),
             preprocessing_version=PREPROCESSING_VERSION,
             limits=FieldThresholds(
                 **NO_STILL_VERDICTS, unfamiliar_from=UNFAMILIAR_SIGMAS, full_weight=1, anomaly_spread=1
@@ -103,8 +103,7 @@ class SlideTraining:
 def _sample(cohort: Cohort, card: Card) -> tuple[list[Bag], list[Example]]:
     bags, examples, count = [], [], len(cohort.slides)
     for slide, fields in cohort.clear_fields(card):
-        tumor_shares = slide.load_tumor_shares() if slide.load_tumor_shares else None
-        bags.append(Bag(slide.row, pool_windows(fields, tumor_shares, WINDOW_BYTES // count)))
+        bags.append(Bag(slide.row, pool_windows(fields, slide.tumor_shares, WINDOW_BYTES // count)))
         examples.append(Example(slide.row, [sample_fields(fields, count)]))
     return bags, examples
 

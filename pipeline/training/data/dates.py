@@ -1,0 +1,27 @@
+"""Reads a spreadsheet's column of dates."""
+
+import re
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from datetime import date
+
+FORMATS = (
+    *("%Y %m %d", "%Y%m%d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y"),
+    *("%d %b %Y", "%d %b %y", "%b %d %Y", "%d %B %Y", "%B %d %Y", "%Y %m", "%Y"),
+)
+TIME = re.compile(r"[T ]+\d{1,2}:\d\d.*")
+
+
+def read_dates(cells: Collection[str]) -> dict[str, date]:
+    """In the one format that fits most cells. Where 01/02 could be either way, the shorter period wins."""
+
+    def read_as(form: str) -> dict[str, date]:
+        days = {}
+        for cell in set(cells):
+            with suppress(ValueError):
+                days[cell] = date(*time.strptime(re.sub(r"\W+", " ", TIME.sub("", cell)).strip(), form)[:3])
+        return days
+
+    readings = filter(None, map(read_as, FORMATS))
+    return min(readings, key=lambda days: (-len(days), max(days.values()) - min(days.values())), default={})
