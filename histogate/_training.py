@@ -7,8 +7,10 @@ from histogate._analysis import shared_models
 from histogate._arguments import PathLike, as_path, checked_mpp, settings_with
 from pipeline.analysis import Model
 from pipeline.errors import HistogateError
+from pipeline.training.data.manifest import LabHabits
 from pipeline.training.measuring.outcome import DEFAULT_PREVALENCE, Outcome
 from pipeline.training.measuring.thresholds import Rates
+from worker.config.settings import Settings
 from worker.local.training import LabeledImages, TrainedModel, TrainingOptions, train_model
 from worker.local.validation import validate_model
 
@@ -18,7 +20,7 @@ PATH_OPTIONS = ("encoder", "kather")
 def train(
     manifest: PathLike, out: PathLike, *, tissue: str | None = None, mpp: float | None = None, **options: Any
 ) -> TrainedModel:
-    """Builds a model bundle from labeled images, as `histogate train` does.
+    """Builds a model bundle from diagnosed slides or labeled fields, as `histogate train` does.
 
     Args:
         manifest: A CSV with the columns `path`, `label` and `patient`.
@@ -28,14 +30,16 @@ def train(
         **options: The command's other options, such as `name="ours"`, `preset="paper"` or `encoder="folder"`.
 
     Returns:
-        The bundle's `folder`, its `card` with the cross-validated figures, and the rows that were `left_out`.
+        The bundle's `folder`, its `card` with the cross-validated figures, and the rows that were `left_out`,
+        each with its reason. From diagnosed slides, also the `outcome` that `validate` would return.
 
     Raises:
         HistogateError: The manifest or its images cannot give a model.
     """
-    images = LabeledImages(as_path(manifest), checked_mpp(mpp))
     options |= {name: as_path(options[name]) for name in PATH_OPTIONS if options.get(name)}
-    trained = train_model(images, as_path(out), settings_with(tissue=tissue), TrainingOptions(**options))
+    settings, chosen = settings_with(tissue=tissue), TrainingOptions(**options)
+    _check_shares(chosen.miss_rate, chosen.false_alarm_rate, chosen.prevalence)
+    trained = train_model(_labeled(manifest, mpp, settings), as_path(out), settings, chosen, warn=warnings.warn)
     _warn_of_left_out(len(trained.left_out))
     return trained
 
@@ -70,11 +74,10 @@ def validate(
     Raises:
         HistogateError: The manifest, the model or `out` cannot be used.
     """
-    if not (0 < miss_rate < 0.5 and 0 < false_alarm_rate < 0.5 and 0 < prevalence < 1):
-        raise HistogateError("Give shares such as 0.02: rates between 0 and 0.5, and a prevalence between 0 and 1.")
+    _check_shares(miss_rate, false_alarm_rate, prevalence)
     settings = settings_with(model=None if isinstance(model, Model) else model, tissue=tissue)
     outcome = validate_model(
-        LabeledImages(as_path(manifest), checked_mpp(mpp)),
+        _labeled(manifest, mpp, settings),
         model if isinstance(model, Model) else shared_models(settings).get(settings.default_model),
         as_path(out),
         tissue=settings.tissue,
@@ -84,6 +87,17 @@ def validate(
     )
     _warn_of_left_out(len(outcome.left_out))
     return outcome
+
+
+def _check_shares(miss_rate: float, false_alarm_rate: float, prevalence: float) -> None:
+    if not (0 < miss_rate < 0.5 and 0 < false_alarm_rate < 0.5 and 0 < prevalence < 1):
+        raise HistogateError("Give shares such as 0.02: rates between 0 and 0.5, and a prevalence between 0 and 1.")
+
+
+def _labeled(manifest: PathLike, mpp: float | None, settings: Settings) -> LabeledImages:
+    return LabeledImages(
+        as_path(manifest), checked_mpp(mpp), habits=LabHabits(None, settings.diagnosis_terms.labels_of)
+    )
 
 
 def _warn_of_left_out(count: int) -> None:

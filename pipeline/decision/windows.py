@@ -7,13 +7,13 @@ import numpy as np
 
 from pipeline.arrays import Floats, Integers
 from pipeline.decision.scoring import FieldScore, Patches, damped, log_odds_of
-from pipeline.model.card import Card
+from pipeline.model.card import Card, VerdictRule
 from pipeline.model.heads import Svm
 from pipeline.tissue.grid import around
 
 
 def scan_windows(scores: Sequence[FieldScore], card: Card, classifier: Svm | None) -> list[FieldScore]:
-    """Gives each patch the evidence of a window of a field's size around it, and each field that of its worst."""
+    """Gives each patch the evidence of a window around it, and each field that of its worst."""
     usable = {score.cell: score for score in scores if score.patches}
     if classifier is None or len(usable) < 2:
         return list(scores)
@@ -32,13 +32,17 @@ def scan_windows(scores: Sequence[FieldScore], card: Card, classifier: Svm | Non
     return list(map(scanned, scores))
 
 
+def window_size(patch_grid: Integers, rule: VerdictRule) -> Integers:
+    return np.minimum(patch_grid, rule.window_patches or patch_grid)
+
+
 def _window_log_odds(own: Patches, near: Sequence[Patches], bounds: Integers, card: Card, classifier: Svm) -> Floats:
     places, shares, inputs = (
         np.concatenate([getattr(patches, name) for patches in near]) for name in ("places", "shares", "inputs")
     )
-    size = own.grid
+    size = window_size(own.grid, card.rule)
     corners = np.maximum(np.minimum(own.places - size // 2, bounds[1] - size), bounds[0])[:, None]
     tissue = np.all((places >= corners) & (places < corners + size), axis=2) * shares
     weights = tissue**card.rule.edge_power
     log_odds = log_odds_of(weights @ inputs / weights.sum(axis=1, keepdims=True), classifier, card.recipe.aggregation)
-    return damped(log_odds, tissue.sum(axis=1) / card.limits.full_weight)
+    return damped(log_odds, tissue.sum(axis=1) / (card.limits.full_weight * size.prod() / own.grid.prod()))

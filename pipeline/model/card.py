@@ -129,6 +129,8 @@ class VerdictRule(Frozen):
     # Training images hold no border with glass, and the classifier finds one suspicious.
     # Raising a patch's share of tissue to this power lets whole patches speak for their window.
     edge_power: float = 3
+    # Patches along one side of a window, if fewer than of a field. Left out otherwise, like `Recipe.travel`.
+    window_patches: int | None = Field(None, ge=1, exclude_if=operator.not_)
     # HLAC's weight beside the encoder's features in the anomaly score.
     hlac_share: float = 0.33
     # The least tissue that is judged, as a share of a training field and of one patch.

@@ -44,12 +44,16 @@ class Svm:
     def decide_projected(self, points: Floats) -> Floats:
         if not len(self.support):
             return np.asarray(points @ self.weights + self.bias)
+        return np.asarray(self.similarities(points) @ self.weights + self.bias)
+
+    def similarities(self, points: Floats) -> Floats:
+        """The kernel between each projected point and each support vector."""
         squares = np.einsum("ij,ij->i", points, points)
         exponents = np.column_stack([points, np.ones_like(squares), squares]) @ self._distance_matrix
         if exponents.size:
             # Five times as fast as NumPy's.
             cv2.exp(exponents, exponents)
-        return np.asarray(exponents @ self.weights + self.bias)
+        return np.asarray(exponents)
 
     @cached_property
     def _distance_matrix(self) -> Floats:

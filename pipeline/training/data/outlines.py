@@ -128,4 +128,4 @@ def _polygons(geometry: Any) -> Iterator[list[Floats]]:
     elif geometry["type"] in ("Polygon", "MultiPolygon"):
         for rings in [geometry["coordinates"]] if geometry["type"] == "Polygon" else geometry["coordinates"]:
             if rings and rings[0]:
-                yield [np.asarray_chkfinite(ring, np.float32)[:, :2].copy() for ring in rings]
+                yield [np.asarray_chkfinite(ring, np.float32)[:, [0, 1]].copy() for ring in rings]

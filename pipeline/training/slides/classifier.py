@@ -1,39 +1,55 @@
-"""Learns from labels on whole slides which windows show the tumor."""
+"""Learns from labels on whole slides which windows show the tumor (multiple-instance learning)."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Self
 
 import numpy as np
 
 from pipeline.model.card import Label
 from pipeline.model.heads import Svm
-from pipeline.training.data.examples import Example
-from pipeline.training.data.manifest import Row
-from pipeline.training.fitting.svm import Problem, Setting, balanced_weights
+from pipeline.training.fitting.svm import calibrated, platt_scaling
 from pipeline.training.progress import Track
-from pipeline.training.slides.windows import Windows
+from pipeline.training.seed import SEED
+from pipeline.training.slides.bags import Bag, Bags
+from pipeline.training.slides.kernel import KernelRidge
 
-
-class Bag(NamedTuple):
-    row: Row
-    windows: Windows
-
-    @classmethod
-    def of_still(cls, still: Example) -> Self:
-        """Each view of each field is a window whose label is known."""
-        fields = [field for view in still.views for field in view if len(field.weights)]
-        tissue = np.array([field.weights.sum() for field in fields])
-        tumor_shares = np.full(len(fields), float(still.row.label == Label.MALIGNANT))
-        return cls(still.row, Windows(np.stack([field.pooled() for field in fields]), tissue, tumor_shares))
+# After each stage, the landmarks move to the windows that have come to matter.
+STAGES, ROUNDS, PARTS = 2, 5, 5
+# The share of the weights that a round keeps, which evens out the luck of its parts.
+INERTIA = 0.4
+RIDGE_FOR_ONE_BAG, MIN_RIDGE = 0.03, 5e-5
 
 
 def fit_classifiers(
-    bags: Sequence[Bag], folds: Mapping[str, int], full_weight: float, components: int | None, track: Track
+    bags: Sequence[Bag], folds: Mapping[str, int], components: int | None, track: Track
 ) -> tuple[Svm, list[Svm]]:
-    """The model's classifier, and for each fold one that never saw its patients."""
-    is_malignant = np.array([bag.row.label == Label.MALIGNANT for bag in bags])
-    patients = np.unique([bag.row.patient for bag in bags], return_inverse=True)[1]
-    means = np.stack([bag.windows.features.mean(axis=0, dtype=np.float32) for bag in bags])
-    problem = Problem(means, is_malignant[:, None], balanced_weights(patients, is_malignant), components)
-    numbers, setting = np.array([folds[bag.row.patient] for bag in bags]), Setting(4, 0.25, 0)
-    return problem.fit(setting), [problem.part(np.flatnonzero(numbers != k)).fit(setting) for k in np.unique(numbers)]
+    """The model's classifier, and for each fold one that never saw its patients.
+
+    All share their targets, their ridge and their scaling to log-odds, so a threshold means the same for each.
+    """
+    ridge, count = max(RIDGE_FOR_ONE_BAG / len(bags), MIN_RIDGE), max(folds.values()) + 1
+    *others, final = (
+        fit_classifier(Bags([bag for bag in bags if folds[bag.row.patient] != fold]), components, ridge)
+        for fold in track(range(count + 1), count + 1, "Finding the tumors")
+    )
+    peaks: dict[tuple[str, bool], float] = {}
+    for row, windows in bags:
+        side = (row.patient, row.label == Label.MALIGNANT)
+        peaks[side] = max(peaks.get(side, -np.inf), others[folds[row.patient]].decide(windows.features).max())
+    is_malignant = np.array([side for _, side in peaks])
+    balance = len(peaks) / 2 / np.bincount(is_malignant)[is_malignant.astype(int)]
+    slope, offset = platt_scaling(np.array(list(peaks.values())), is_malignant, balance)
+    return calibrated(final, slope, offset), [calibrated(svm, slope, offset) for svm in others]
+
+
+def fit_classifier(bags: Bags, components: int | None, ridge: float) -> Svm:
+    """Fits, moves each slide's weight to its most suspicious windows, and fits again."""
+    random, weights = np.random.default_rng(SEED), bags.even_weights()
+    for _ in range(STAGES):
+        regression = KernelRidge(bags.features, weights.sum(axis=0), components)
+        for _ in range(ROUNDS):
+            parts = (random.permutation(bags.patients.max() + 1) % PARTS)[bags.patients][bags.owners]
+            svm, scores = regression.fit(weights, parts, ridge)
+            weights = INERTIA * weights + (1 - INERTIA) * bags.focused_weights(scores)
+        # Two at once would double the memory.
+        del regression
+    return svm

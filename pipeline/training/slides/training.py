@@ -18,7 +18,8 @@ from pipeline.training.data.patients import digest_patients
 from pipeline.training.fitting.fit import RULE, UNFAMILIAR_SIGMAS, Samples, confidence_needed, fit_subtypes
 from pipeline.training.measuring.outcome import Outcome, Terms, ThresholdTest
 from pipeline.training.progress import Track, silently
-from pipeline.training.slides.classifier import Bag, fit_classifiers
+from pipeline.training.slides.bags import Bag
+from pipeline.training.slides.classifier import fit_classifiers
 from pipeline.training.slides.diagnosed import DiagnosedSlide
 from pipeline.training.slides.references import (
     allow_usual_anomalies,
@@ -32,8 +33,10 @@ from pipeline.training.slides.trials import Cohort, deal_folds
 from pipeline.training.slides.windows import pool_windows
 
 NO_STILL_VERDICTS = {"benign_below": 0.0, "malignant_from": 1.0}
-# For the windows of all slides together.
-WINDOW_BYTES = 300 * 2**20
+# Of all slides together. The second bounds the memory with a wide encoder.
+MAX_WINDOWS, MAX_WINDOW_VALUES = 300_000, 250_000_000
+# A small tumor is lost in a larger window, and a single patch is too noisy.
+WINDOW_PATCHES = 2
 # From how many slides familiarity learns what tumors look like.
 MAX_TUMORS = 400
 
@@ -64,7 +67,7 @@ class SlideTraining:
             check_diagnoses(rows, cohort.left_out)
             full_weight = 0.8 * float(np.median([field.weights.sum() for field in Samples.of(examples).fields]))
             folds = deal_folds(rows)
-            classifier, fold_classifiers = fit_classifiers(bags, folds, full_weight, self.recipe.pca, self.track)
+            classifier, fold_classifiers = fit_classifiers(bags, folds, self.recipe.pca, self.track)
             limits = {"full_weight": full_weight} | _still_thresholds(stills, folds, fold_classifiers)
             card = card.model_copy(update={"limits": card.limits.model_copy(update=limits)})
             examples += _tumors(cohort, card, classifier)
@@ -96,14 +99,15 @@ class SlideTraining:
             limits=FieldThresholds(
                 **NO_STILL_VERDICTS, unfamiliar_from=UNFAMILIAR_SIGMAS, full_weight=1, anomaly_spread=1
             ),
-            rule=RULE,
+            rule=RULE.model_copy(update={"window_patches": WINDOW_PATCHES}),
         )
 
 
 def _sample(cohort: Cohort, card: Card) -> tuple[list[Bag], list[Example]]:
     bags, examples, count = [], [], len(cohort.slides)
     for slide, fields in cohort.clear_fields(card):
-        bags.append(Bag(slide.row, pool_windows(fields, slide.tumor_shares, WINDOW_BYTES // count)))
+        most = min(MAX_WINDOWS, MAX_WINDOW_VALUES // fields[0].features.shape[1])
+        bags.append(Bag(slide.row, pool_windows(fields, slide.tumor_shares, card.rule, max(1, most // count))))
         examples.append(Example(slide.row, [sample_fields(fields, count)]))
     return bags, examples
 

@@ -111,11 +111,10 @@ def test_data_that_cannot_give_a_model_is_refused(tmp_path, rows, change, words)
         TRAINING.run(change(rows), tmp_path)
 
 
-def test_a_normal_slide_is_sampled_and_a_malignant_one_refused(tmp_path, rows, lesion_slide):
-    slide = Row("row 99", lesion_slide[0].parent, Label.MALIGNANT, "other")
-    with pytest.raises(TrainingError, match=r"row 99: a whole slide cannot be labeled malignant.*labels export"):
-        TRAINING.run([*rows, slide], tmp_path)
-    assert len(TRAINING.measure([*rows, replace(slide, label=Label.NORMAL)])[2][-1].views[0]) == 24
+@pytest.mark.parametrize("label", [Label.NORMAL, Label.BENIGN])
+def test_a_harmless_slide_beside_fields_is_sampled(rows, lesion_slide, label):
+    slide = Row("row 99", lesion_slide[0].parent, label, "other")
+    assert len(TRAINING.measure([*rows, slide])[2][-1].views[0]) == 24
 
 
 def test_training_is_repeatable_and_no_split_shares_a_patient(tmp_path, rows, monkeypatch):
@@ -129,7 +128,7 @@ def test_training_is_repeatable_and_no_split_shares_a_patient(tmp_path, rows, mo
     for module in (fit, novelty, train):
         monkeypatch.setattr(module, "patient_folds", watched)
     for name in "ab":
-        card, _ = TRAINING.run(rows, tmp_path / name)
+        card = TRAINING.run(rows, tmp_path / name).card
     assert load_bundle(tmp_path / "a").identity == load_bundle(tmp_path / "b").identity
     assert len(splits) > 100
     for fitted, tested in splits:
