@@ -8,7 +8,6 @@ import numpy as np
 from pipeline.decision.mandate import validated_mandate
 from pipeline.decision.verdict import judge
 from pipeline.errors import TrainingError
-from pipeline.findings import Verdict
 from pipeline.model.card import Card, FeatureSource, Label, Validation
 from pipeline.training.data.manifest import Row
 from pipeline.training.measuring.confounding import find_confounders
@@ -54,14 +53,11 @@ class Outcome:
         return [(number, slide) for number, patient in enumerate(self.patients, 1) for slide in patient.slides]
 
     def mistakes(self) -> list[Trial]:
-        """A case's diagnosis need not show on all its slides, so one that is called malignant excuses the others."""
-        cases = [case for patient in self.patients for case in grouped(patient.slides, lambda one: one.row.case or "")]
-        return [
-            slide
-            for case in cases
-            for slide in case
-            if slide.has_wrong_verdict and not (slide.is_malignant and Patient(case).verdict == Verdict.MALIGNANT)
-        ]
+        """A case's diagnosis need not show on all its slides, so it is missed only if all are called benign."""
+        trials = [slide for _, slide in self.slides()]
+        noticed = {(one.row.patient, one.row.case) for one in trials if one.is_malignant and not one.has_wrong_verdict}
+        wrong = [one for one in trials if one.has_wrong_verdict]
+        return [one for one in wrong if not (one.is_malignant and (one.row.patient, one.row.case) in noticed)]
 
 
 @dataclass(frozen=True)

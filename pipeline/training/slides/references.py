@@ -19,6 +19,8 @@ from pipeline.training.seed import SEED
 
 MAX_FIELDS, FIELDS_PER_SLIDE = 2500, (2, 24)
 FAMILIAR_SHARE, SIGMA_RANGE = 0.99, (UNFAMILIAR_SIGMAS, 3.5)
+# What is rare in the sample would count as unfamiliar.
+TUMOR_REPEATS = 4
 # Of harmless patients.
 UNREMARKABLE_SHARE = 0.95
 
@@ -33,7 +35,8 @@ def sample_fields(fields: Sequence[Field], slide_count: int) -> list[Field]:
 def tumor_fields(fields: Sequence[Field], slide_count: int, card: Card, classifier: Svm) -> list[Field]:
     """The most suspicious of a malignant slide. A sample would miss a small tumor, which would then be unfamiliar."""
     evidence = [score_field(field, card, Heads(classifier=classifier)).evidence for field in fields]
-    return _copies(fields, np.argsort(evidence)[-math.ceil(min(len(fields), _per_slide(slide_count)) / 4) :])
+    worst = np.argsort(evidence)[-math.ceil(_per_slide(slide_count) / TUMOR_REPEATS) :]
+    return _copies(fields, worst[np.take(evidence, worst) > 0]) * TUMOR_REPEATS
 
 
 def with_familiarity(examples: Sequence[Example], card: Card, heads: Heads, *, widen: bool = False) -> Heads:
