@@ -10,8 +10,9 @@ from pipeline.errors import HistogateError
 from pipeline.training.data.manifest import LabHabits
 from pipeline.training.measuring.outcome import DEFAULT_PREVALENCE, Outcome
 from pipeline.training.measuring.thresholds import Rates
+from pipeline.training.train import TrainedModel
 from worker.config.settings import Settings
-from worker.local.training import LabeledImages, TrainedModel, TrainingOptions, train_model
+from worker.local.training import LabeledImages, TrainingOptions, train_model
 from worker.local.validation import validate_model
 
 PATH_OPTIONS = ("encoder", "kather")

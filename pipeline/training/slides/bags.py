@@ -86,7 +86,7 @@ class Bags:
 
     def _balanced(self, positive: Floats, negative: Floats) -> Floats:
         positive, negative = positive * self._weights[self.owners], negative * self._weights[self.owners]
-        return np.array([positive / positive.sum(), negative / negative.sum()]) / 2
+        return np.array([positive / positive.sum() / 2, negative / negative.sum() / 2])
 
 
 def _numbered(names: Sequence[str]) -> Integers:
