@@ -114,7 +114,8 @@ def main():
         for path in options.time:
             ours_s = timed_s(lambda path=path: examine(open_file(path, None), pool))
             if options.histoqc:
-                compare(path.name, ours_s, "HistoQC", histoqc_peer.run_s(options.histoqc, path), "s", "under 3 s")
+                theirs_s = histoqc_peer.run_s(options.histoqc, path, open_file(path, None).pixel_size.x_um)
+                compare(path.name, ours_s, "HistoQC", theirs_s, "s", "under 3 s")
             else:
                 line(path.name, ours_s, "s")
 

@@ -10,12 +10,12 @@ from pipeline.tissue.densities import Densities, steps
 from pipeline.tissue.fat import find_loose_tissue
 from pipeline.tissue.ink import MIN_AREA_UM2, Marks
 from pipeline.tissue.mask import MAX_GAP_UM, MIN_FRAGMENT_UM2, find_tissue
-from pipeline.tissue.shapes import grown, touching, without_gaps, without_specks
+from pipeline.tissue.shapes import grown, touching, wide_parts, without_gaps, without_specks
 from pipeline.tissue.stain import looks_like_he
 
 # Scanners fill what they did not scan with pure black. JPEG lifts it by a few levels, and smears its edge.
 MAX_FILL_VALUE, FILL_FRINGE_PX = 8, 2
-MIN_DYE_DENSITY = 0.1
+MIN_DYE_DENSITY, MAX_BLUE_TO_GREEN = 0.1, 0.8
 # Where a tint leaves less than this share of other tissue, it is the stain and no ink.
 MIN_UNTINTED_SHARE = 0.1
 # Tissue is taken to continue under a stroke up to this wide.
@@ -55,7 +55,9 @@ def find_contents(pixels: Pixels, mpp: float, lamp: Floats) -> Contents:
     shows_through = ink & ~marks.opaque & ~marks.fringed(marks.fringed(marks.on_glass))
     adjoining = touching(shows_through, grown(tissue, MAX_GAP_UM / mpp)) & grown(tissue, MAX_STROKE_UM / 2 / mpp)
     beneath = without_gaps(tissue, MAX_STROKE_UM / mpp) | adjoining
-    inked = ink & (beneath | marks.opaque | shows_through)
+    # Tissue that is far out of focus is as smooth as ink, so a mark in its colors proves nothing.
+    has_its_colors = ~marks.tinted & (densities.blue < MAX_BLUE_TO_GREEN * densities.green)
+    inked = ink & (beneath | marks.opaque | shows_through | wide_parts(has_its_colors, MAX_GAP_UM / mpp))
     seams = fringed & without_gaps(tissue | (ink & beneath), MAX_GAP_UM * 2 / mpp)
     return Contents(densities, tissue | seams, inked | hidden, is_he)
 

@@ -39,7 +39,7 @@ def find_unscanned(picture: GlassPicture, surveyed: Survey) -> Unscanned | None:
     if place is None and (place := search_place(scan, _color(densities), width_mm)) is None:
         return None
     pixel_mm = width_mm / float(np.linalg.norm(place[1] - place[0]))
-    seen = _small((surveyed.wanted | surveyed.contents.inked) * np.uint8(255))[0]
+    seen = _small((surveyed.wanted | (surveyed.contents.densities.most > steps(GLASS_DENSITY))) * np.uint8(255))[0]
     scanned = np.greater(cv2.warpAffine(seen, transform(seen.shape, place), photo.shape[1::-1]), 0)
     colored = _color(densities) > steps(MIN_COLOR_DENSITY)
     if not (colored & scanned).any():

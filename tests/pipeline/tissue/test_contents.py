@@ -48,7 +48,7 @@ def test_ink_on_glass_is_no_tissue_and_needs_no_rescan(clean, ink):
     quality = quality_of(pixels, 8)
     assert quality.tissue_mm2 == pytest.approx(clean.tissue_mm2, rel=0.01)
     assert not quality.needs_rescan
-    assert (quality.inked_mm2 > 0) == (ink == "black")
+    assert (quality.inked_mm2 > 0) == (ink in ("black", "violet"))
 
 
 def test_tissue_does_not_continue_under_a_stroke_along_the_images_edge():

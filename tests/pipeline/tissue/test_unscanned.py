@@ -30,12 +30,12 @@ GLASS = glass()
 PHOTO = resample(GLASS, 1172, 391)
 
 
-def scan(right_px):
-    return np.ascontiguousarray(GLASS[200:1300, 2000:right_px])
+def scan(right_px, pixels=GLASS):
+    return np.ascontiguousarray(pixels[200:1300, 2000:right_px])
 
 
-def dicom_quality(folder, right_px, photo=PHOTO, *, states_place=True):
-    volume = Level(still(scan(right_px), MPP))
+def dicom_quality(folder, right_px, photo=PHOTO, pixels=GLASS, *, states_place=True):
+    volume = Level(still(scan(right_px, pixels), MPP))
     overview = Level(still(photo, PHOTO_MPP), ImageType=["ORIGINAL", "PRIMARY", "OVERVIEW", "NONE"])
     if states_place:
         steps_mm = np.reshape(volume.header.ImageOrientationSlide, (2, 3))[:, :2] * MPP / 1000
@@ -65,6 +65,12 @@ def test_nothing_is_said_where_the_scan_fits_two_places(tmp_path):
     photo = PHOTO.copy()
     photo[:, 925:1150] = photo[:, 500:725]
     assert dicom_quality(tmp_path, 2900, photo, states_place=False).unscanned_mm2 is None
+
+
+def test_a_mark_within_the_scan_was_scanned(tmp_path):
+    marked = GLASS.copy()
+    marked[1000:1150, 3000:3300] = PINK
+    assert dicom_quality(tmp_path, 3700, resample(marked, 1172, 391), marked).unscanned_mm2 == 0
 
 
 def test_a_label_is_no_tissue(tmp_path):
