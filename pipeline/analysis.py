@@ -75,7 +75,7 @@ class Model:
         if validated and runtime.precision == "auto" and (runtime.device, validated) != ("cuda", "int8"):
             runtime = replace(runtime, precision=validated)
         encoder = open_encoder(self.card.recipe, runtime, self.bundle.encoder_file)
-        self.features = feature_source(self.card.recipe, self.bundle.encoder_sha256, encoder)
+        self.features = feature_source(self.card.recipe, self.bundle.encoder_sha256, encoder.precision)
         self.extractor = Extractor(self.card.recipe, encoder, self.bundle.heads.relevance)
         self.device = encoder.device
         self.size_bytes = encoder.size_bytes + ((folder or STARTER) / ARRAYS_FILE).stat().st_size

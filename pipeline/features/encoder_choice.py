@@ -50,12 +50,13 @@ def open_encoder(recipe: Recipe, runtime: Runtime, custom_graph: Path | None = N
     return encoder
 
 
-def feature_source(recipe: Recipe, custom_sha256: str | None, encoder: Encoder) -> FeatureSource:
+def feature_source(recipe: Recipe, custom_sha256: str | None, precision: Precision) -> FeatureSource:
+    """As this release computes features."""
     return FeatureSource(
         encoder=encoder_identity(recipe, custom_sha256),
         preprocessing_version=PREPROCESSING_VERSION,
         quality_version=QUALITY_VERSION,
-        precision=encoder.precision,
+        precision=precision,
     )
 
 

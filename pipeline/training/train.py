@@ -132,7 +132,9 @@ class Training:
         fields = [image.row for image in images if not image.is_whole_slide]
         stills, unused = _usable(self._measured(fields, recipe, relevance, FIELDS_PER_SLIDE) if fields else [], recipe)
         encoder = open_encoder(recipe, self.runtime, self.encoder_file)
-        features = feature_source(recipe, encoder_sha256(self.encoder_file) if self.encoder_file else None, encoder)
+        features = feature_source(
+            recipe, encoder_sha256(self.encoder_file) if self.encoder_file else None, encoder.precision
+        )
         extractor = Extractor(recipe, encoder, relevance)
         files = SlideFiles(self.opener, self.with_header, extractor, features, self.runtime.threads, self.track)
         slides, unmeasured = files.measure(digests, with_outlines=True)

@@ -10,11 +10,17 @@ from sqlalchemy import Connection
 
 from dicom_io import specimen
 from pipeline.analysis import Model, thread_pool
+from pipeline.decision.assessment import is_other_stain
+from pipeline.errors import ComputationError, ModelError
 from pipeline.features.examination import Examination, Progress
 from pipeline.features.fields import Field, Stopwatch
 from pipeline.features.stored import feature_key
-from pipeline.findings import Flaws
+from pipeline.findings import Findings, Flaws
+from pipeline.model.card import read_card
 from pipeline.slides.protocol import Slide
+from worker.analysis.model_cache import Models
+from worker.config.model_choice import ModelChoice
+from worker.config.routing import stain_mismatch
 from worker.context import Context
 from worker.lifecycle.features import KeptFeatures, replace_features
 from worker.storage.feature_files import FeatureWriter
@@ -33,11 +39,8 @@ class FeatureKeeper:
         self._has_tissue = False
         self._replaced: list[str] | None = None
 
-    def wants(self, slide: Slide) -> bool:
-        return slide.is_whole_slide and not self._is_shadow and self._context.settings.features_gb > 0
-
     def start(self, slide: Slide, model: Model) -> None:
-        if not self.wants(slide) or model.scale_problem(slide):
+        if not self._wants(slide) or model.scale_problem(slide):
             return
         spool, key = self._context.spool, feature_key(model.recipe, model.features, model.bundle.heads.relevance)
         if shutil.disk_usage(spool.folder).free < self._context.settings.min_free_gb * 1e9:
@@ -60,15 +63,22 @@ class FeatureKeeper:
                     writer.path.name, writer.path.stat().st_size, writer.key, specimen.stains(header)
                 )
 
-    def measure(self, slide: Slide, header: Dataset, model: Model, progress: Progress) -> None:
-        """For a slide that no model has judged. This one only lends its way of making features."""
-        self.start(slide, model)
-        if self._writer:
-            with thread_pool(model.threads) as pool:
-                examination = Examination(slide, model.recipe, pool, Stopwatch(), progress)
-                for field in examination.fields(model.extractor, model.threads):
-                    self.add(field)
-            self.finish(examination.flaws(), header)
+    def measure_unjudged(
+        self, slide: Slide, findings: Findings, choice: ModelChoice, models: Models, progress: Progress
+    ) -> None:
+        """So that a lab can train for a tissue that has no model yet. The model that was tried lends its recipe."""
+        if not (self._wants(slide) and findings.flaws):
+            return
+        try:
+            card = read_card(choice.folder)
+            if stain_mismatch(choice.header, card) or is_other_stain(card, findings.flaws.looks_like_he):
+                return
+            model = models.get(choice.folder)
+            self.start(slide, model)
+            if self._writer:
+                self.finish(self._measure(slide, model, progress), choice.header)
+        except (ModelError, ComputationError) as error:
+            log.warning("Slide %d: its features are not kept. %s", self._scan_id, error)
 
     def record(self, connection: Connection) -> None:
         if not self._is_shadow:
@@ -83,6 +93,16 @@ class FeatureKeeper:
             self._discard()
         if self._replaced and not error_type:
             self._context.spool.remove(self._replaced)
+
+    def _wants(self, slide: Slide) -> bool:
+        return slide.is_whole_slide and not self._is_shadow and self._context.settings.features_gb > 0
+
+    def _measure(self, slide: Slide, model: Model, progress: Progress) -> Flaws:
+        with thread_pool(model.threads) as pool:
+            examination = Examination(slide, model.recipe, pool, Stopwatch(), progress)
+            for field in examination.fields(model.extractor, model.threads):
+                self.add(field)
+        return examination.flaws()
 
     @contextmanager
     def _unless_disk_fails(self) -> Iterator[None]:

@@ -143,6 +143,8 @@ class AnalysisTask:
         keeper.finish(findings.flaws, scan.header)
         if findings.corrupt_tiles and not findings.tissue_mm2:
             raise UnreadableError(f"No tissue could be read, because {findings.corrupt_tiles} tiles are corrupt.")
+        if isinstance(model, NoModel):
+            keeper.measure_unjudged(image, findings, choice, self.models, watch.progress)
         outputs = Outputs()
         offered: list[OfferedField] = []
         if not job.shadow:

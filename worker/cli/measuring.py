@@ -6,8 +6,22 @@ from typing import Annotated
 
 import typer
 
+from worker.cli.from_service import FromService, IncludeUnstated, check_options, validate_from_service
 from worker.cli.models import Fold, Magnification, Manifest, let_others_read
-from worker.cli.options import AsJson, Config, Device, ModelDir, Mpp, Tissue, err, out, settings_from, table, track
+from worker.cli.options import (
+    AsJson,
+    Config,
+    DataDir,
+    Device,
+    ModelDir,
+    Mpp,
+    Tissue,
+    err,
+    out,
+    settings_from,
+    table,
+    track,
+)
 from worker.cli.outcomes import (
     FalseAlarmRate,
     MissRate,
@@ -24,8 +38,11 @@ app = typer.Typer()
 
 @app.command()
 def validate(
-    manifest: Annotated[Path, typer.Argument(help="A CSV with the path, label and patient of whole slides.")],
+    command: typer.Context,
     out_dir: Annotated[Path, typer.Option("--out", help="Gets the validated bundle and its page.", metavar="DIR")],
+    manifest: Annotated[Path | None, typer.Argument(help="A CSV with whole slides' path, label and patient.")] = None,
+    from_service: FromService = False,
+    include_unstated: IncludeUnstated = False,
     model: ModelDir = None,
     tissue: Tissue = None,
     miss_rate: MissRate = "2%",  # type: ignore[assignment]
@@ -37,6 +54,7 @@ def validate(
     mpp: Mpp = None,
     device: Device = None,
     config: Config = None,
+    data_dir: DataDir = None,
 ) -> None:
     """Set a model's slide thresholds from whole slides with known diagnoses. Exits with 1 if any was left out."""
     from pipeline.analysis import Model
@@ -45,6 +63,11 @@ def validate(
     from worker.local.training import LabeledImages
     from worker.local.validation import validate_model
 
+    check_options(command)
+    if not manifest:
+        let_others_read()
+        validate_from_service(command, settings_from(config, data_dir=data_dir, tissue=tissue), model, out_dir)
+        return
     settings = settings_from(config, model=model, device=device, tissue=tissue)
     loaded = Model(settings.default_model, runtime_of(settings))
     let_others_read()

@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from worker.cli.options import Config, Device, Mpp, Tissue, err, out, settings_from, table, track
+from worker.cli.from_service import FromService, IncludeUnstated, check_options, train_from_service
+from worker.cli.options import Config, DataDir, Device, Mpp, Tissue, err, out, settings_from, table, track
 from worker.cli.outcomes import (
     FalseAlarmRate,
     MissRate,
@@ -20,7 +21,8 @@ from worker.cli.outcomes import (
 
 app = typer.Typer()
 
-Manifest = Annotated[Path, typer.Argument(help="A CSV with path, label and patient, or a BreaKHis folder.")]
+MANIFEST_HELP = "A CSV with path, label and patient, or a BreaKHis folder."
+Manifest = Annotated[Path, typer.Argument(help=MANIFEST_HELP)]
 Magnification = Annotated[int | None, typer.Option(help="BreaKHis: use only 40, 100, 200 or 400.")]
 Fold = Annotated[Path | None, typer.Option(help="BreaKHis: an official fold file.", metavar="FILE")]
 FilterChoice = Literal["F1", "F2", "F3", "F4", "F5", "F6", "F7", "none"]
@@ -28,8 +30,15 @@ FilterChoice = Literal["F1", "F2", "F3", "F4", "F5", "F6", "F7", "none"]
 
 @app.command()
 def train(
-    manifest: Manifest,
+    command: typer.Context,
     out_dir: Annotated[Path, typer.Option("--out", help="The bundle's folder.", metavar="DIR")],
+    manifest: Annotated[Path | None, typer.Argument(help=MANIFEST_HELP)] = None,
+    from_service: FromService = False,
+    include_unstated: IncludeUnstated = False,
+    model_in_use: Annotated[
+        Path | None,
+        typer.Option("--model", help="With --from-service: the service's, if the settings lack it.", metavar="MODEL"),
+    ] = None,
     preset: Annotated[
         Literal["default", "travel", "paper"],
         typer.Option(help="`travel` is for use at other labs, and `paper` is the published method."),
@@ -66,11 +75,13 @@ def train(
     ] = None,
     device: Device = None,
     config: Config = None,
+    data_dir: DataDir = None,
 ) -> None:
     """Build a model bundle from diagnosed slides, labeled fields, or both."""
     from worker.local.training import LabeledImages, TrainingOptions, train_model
 
-    settings = settings_from(config, device=device, tissue=tissue)
+    check_options(command)
+    settings = settings_from(config, data_dir=data_dir, device=device, tissue=tissue)
     options = TrainingOptions(
         preset=preset,
         name=name,
@@ -92,6 +103,9 @@ def train(
         prevalence=prevalence,
     )
     let_others_read()
+    if not manifest:
+        train_from_service(command, settings, options, model_in_use, out_dir)
+        return
     images = LabeledImages(
         manifest, mpp, magnification, fold, lab_habits(settings, slides, skip_bad_rows=skip_bad_rows)
     )

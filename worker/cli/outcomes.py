@@ -1,6 +1,7 @@
 """What `train` and `validate` share: the options for diagnosed slides, and the report of how a model did on them."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -49,11 +50,16 @@ def lab_habits(settings: "Settings", slides: Path | None, *, skip_bad_rows: bool
     return LabHabits(slides, settings.diagnosis_terms.labels_of, skip)
 
 
-def report_outcome(outcome: "Outcome", out_dir: Path, *, as_json: bool = False) -> None:
+def report_outcome(
+    outcome: "Outcome", out_dir: Path, *, as_json: bool = False, more_json: Mapping[str, object] | None = None
+) -> None:
     """Exits with 1 if any slide was left out."""
     from pipeline.model.bundle import VALIDATION_PAGE
 
-    (_print_json if as_json else _print_outcome)(outcome)
+    if as_json:
+        _print_json(outcome, more_json or {})
+    else:
+        _print_outcome(outcome)
     for notice in filter(None, [*outcome.warnings, outcome.validation.shortfall]):
         err.print(notice)
     for_tissue = f" for {outcome.validation.tissue}" if outcome.validation.tissue else ""
@@ -74,13 +80,17 @@ def _print_outcome(outcome: "Outcome") -> None:
         out.print(table(["manifest", "slide", "label", "verdict"], mistakes, "Mistakes"))
 
 
-def _print_json(outcome: "Outcome") -> None:
+def _print_json(outcome: "Outcome", more: Mapping[str, object]) -> None:
     slides = [
         {"path": str(slide.row.path), "label": slide.row.label, "patient": slide.row.patient}
         | {name: found for name, found in asdict(slide.found).items() if name in ("verdict", "reason", "malignancy")}
         for _, slide in outcome.slides()
     ]
-    print(json.dumps(outcome.validation.model_dump(mode="json") | {"warnings": outcome.warnings, "slides": slides}))
+    print(
+        json.dumps(
+            outcome.validation.model_dump(mode="json") | {"warnings": outcome.warnings, "slides": slides, **more}
+        )
+    )
 
 
 def print_left_out(reasons: "dict[Row, str]") -> None:

@@ -14,7 +14,7 @@ from worker.config.sections import Section
 
 
 class DiagnosisTerms(Section):
-    """Letter case and spacing are ignored, and * stands for any text."""
+    """Letter case, spacing and a final period are ignored, and * stands for any text."""
 
     normal: tuple[str, ...] = ()
     benign: tuple[str, ...] = ()
@@ -44,7 +44,7 @@ def _plain_terms(terms: tuple[str, ...]) -> frozenset[str]:
 
 
 def _plain(term: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", term).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", term).casefold().split()).removesuffix(".")
 
 
 def _fits(term: str, pattern: str) -> bool:

@@ -36,11 +36,17 @@ def end_diagnoses(connection: Connection, ids: Collection[int], standing: Standi
     connection.execute(update(diagnoses).where(diagnoses.c.id.in_(ids)).values(ended))
 
 
-def delete_diagnoses(connection: Connection, erased: Collection[Diagnosis], of_scans: Collection[Identifiers]) -> None:
-    """For an erasure, which holds the lock and has just deleted these scans."""
+def delete_diagnoses(connection: Connection, erased: Collection[Diagnosis]) -> None:
+    """For an erasure, which holds the lock."""
     connection.execute(delete(diagnoses).where(diagnoses.c.id.in_([diagnosis.id for diagnosis in erased])))
-    named = [*of_scans, *(diagnosis.identifiers for diagnosis in erased)]
-    rematch(connection, {key for one in named for key in (one.accession_key, one.barcode_key) if key})
+    rematch(connection, {diagnosis.identifiers.match_key for diagnosis in erased})
+
+
+def forget_scans(connection: Connection, scan_ids: Collection[int]) -> None:
+    """Before they are deleted. A diagnosis that they had put in doubt, or had alone, then stands otherwise."""
+    lock_diagnoses(connection)
+    keys = {key for scan_id in scan_ids for key in connection.execute(_FORGET, {"scan": scan_id}).first() or ()}
+    rematch(connection, keys - {None})
 
 
 def match_scan(connection: Connection, scan_id: int) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, insert, select, update
 
 from dicom_io.header import Identity
-from worker.lifecycle.diagnoses import match_scan
+from worker.lifecycle.diagnoses import forget_scans, match_scan
 from worker.storage.database import lock
 from worker.storage.history import NotFoundError, record_event
 from worker.storage.reasons import ScanReason
@@ -198,6 +198,7 @@ def delete_scans(connection: Connection, scan_ids: Collection[int]) -> None:
     """With all that belongs to them, and their studies unless those have other scans."""
     own = scans.c.id.in_(scan_ids)
     study_ids = set(connection.scalars(select(scans.c.study_id).where(own)))
+    forget_scans(connection, scan_ids)
     connection.execute(delete(scans).where(own))
     delete_unused_studies(connection, studies.c.id.in_(study_ids))
 

@@ -84,13 +84,7 @@ def train_model(
         raise HistogateError("--other-organs needs --preset travel.")
     others = LabeledImages(options.other_organs, images.mpp).rows("train") if options.other_organs else []
     prepare_bundle_folder(out_dir, replace=options.replace)
-    description = Description(
-        name=re.sub(r"[^\w.-]+", "-", options.name or out_dir.resolve().name, flags=re.ASCII)[:48],
-        tissue=settings.tissue,
-        stain=options.stain,
-        training_data=options.source or f"A lab's own manifest of {len(rows)} images.",
-        terms=options.terms,
-    )
+    description = describe(options, out_dir, settings.tissue, f"A lab's own manifest of {len(rows)} images.")
     training = Training(
         recipe,
         description,
@@ -111,6 +105,16 @@ def train_model(
     if own:
         own.check_trained(out_dir, trained.card)
     return trained
+
+
+def describe(options: TrainingOptions, out_dir: Path, tissue: str | None, training_data: str) -> Description:
+    return Description(
+        name=re.sub(r"[^\w.-]+", "-", options.name or out_dir.resolve().name, flags=re.ASCII)[:48],
+        tissue=tissue,
+        stain=options.stain,
+        training_data=options.source or training_data,
+        terms=options.terms,
+    )
 
 
 def prepare_bundle_folder(folder: Path, *, replace: bool) -> None:

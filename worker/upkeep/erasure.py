@@ -146,8 +146,8 @@ def erase(context: Context, planned: Plan, actor: str) -> None:
         mark_erased(connection, slide_ids)
         lock_diagnoses(connection)
         diagnoses = _diagnoses(connection, planned.wanted, planned.slides)
+        delete_diagnoses(connection, diagnoses)
         erase_scans(connection, slide_ids)
-        delete_diagnoses(connection, diagnoses, [slide.identifiers for slide in planned.slides])
         if of_studies := planned.wanted.of_studies:
             delete_unused_studies(connection, *of_studies)
         if not planned.is_empty:

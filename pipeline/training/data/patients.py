@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from pipeline.model.card import Card, PatientDigests
 from pipeline.training.data.manifest import Row, raise_problems
@@ -20,17 +21,29 @@ def digest_patients(patients: Iterable[str], seed: bytes) -> PatientDigests:
 
 def refuse_training_patients(rows: Sequence[Row], card: Card) -> str | None:
     """Returns a caveat if the bundle cannot tell."""
-    advice = "Make sure that it was trained on none of these patients."
-    if (known := card.trained_on) is None:
-        return f"The bundle does not record its training patients, so Histogate cannot check for overlap. {advice}"
-    candidates = {row.patient for row in rows} | {FIRST_PSEUDONYM}
-    seen = {patient for patient in candidates if _digest(patient, known.salt) in known.digests}
+    seen = training_patients({row.patient for row in rows}, card)
     problem = "the model was trained on this patient. Validation needs other patients."
     raise_problems([f"{row.where}: {problem}" for row in rows if row.patient in seen])
-    if FIRST_PSEUDONYM in seen:
+    return overlap_caveat(card)
+
+
+def training_patients(patients: Iterable[str], card: Card) -> set[str]:
+    """Those of them that the bundle knows it was trained on."""
+    if (known := card.trained_on) is None:
+        return set()
+    digests = set(known.digests)
+    return {patient for patient in patients if _digest(patient, known.salt) in digests}
+
+
+def overlap_caveat(card: Card) -> str | None:
+    advice = "Make sure that it was trained on none of these patients."
+    if card.trained_on is None:
+        return f"The bundle does not record its training patients, so Histogate cannot check for overlap. {advice}"
+    if training_patients([FIRST_PSEUDONYM], card):
         return f"The model was trained on numbered patients, so Histogate cannot check for overlap. {advice}"
     return None
 
 
+@lru_cache(100_000)
 def _digest(patient: str, salt: str) -> str:
     return hashlib.scrypt(patient.encode(), salt=salt.encode(), **SCRYPT).hex()

@@ -61,6 +61,15 @@ def test_the_features_are_those_of_the_analysis_and_outlive_the_purge(lab, level
     assert np.allclose(kept.fields[0].features, fresh.fields[0].features, atol=0.01)
 
 
+def test_a_tissue_without_a_model_gets_the_same_features(lab, level, tmp_path):
+    lab.configure(tissue="stomach")
+    assert analyze(lab, another(level, 2).save(tmp_path))[1]["model"].startswith("quality-only")
+    first, second = (
+        read_features(lab.context.spool.path(row.file_name), row.feature_key) for row in lab.rows("slide_features")
+    )
+    assert np.array_equal(first.fields[0].features, second.fields[0].features)
+
+
 def test_the_files_are_private(lab):
     (path,) = files(lab)
     assert [stat.S_IMODE(one.stat().st_mode) for one in (path, *path.parents[:2])] == [0o600, 0o700, 0o700]

@@ -87,7 +87,7 @@ def test_scans_and_diagnoses_meet_in_either_order(lab, scans, rows, expected, st
 
 @pytest.mark.parametrize(
     ("term", "label"),
-    [(" MALIGNANT", "malignant"), ("adenocarcinoma", "malignant"), ("8500/3", "malignant"), ("odd/3", "benign")],
+    [(" MALIGNANT.", "malignant"), ("adenocarcinoma", "malignant"), ("8500/3", "malignant"), ("odd/3", "benign")],
 )
 def test_a_labs_terms_become_labels(lab, term, label):
     import_rows(lab, f"A,,{term}")
