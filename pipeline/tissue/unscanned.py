@@ -44,17 +44,16 @@ def find_unscanned(picture: GlassPicture, surveyed: Survey) -> Unscanned | None:
     colored = _color(densities) > steps(MIN_COLOR_DENSITY)
     if not (colored & scanned).any():
         return None
-    hue = _hue(densities.within(colored & scanned))
+    hue = np.median(_hues(densities.within(colored & scanned)), axis=0)
 
     def is_tissue(piece: Piece) -> bool:
         around = grown(piece.mask, 3) & ~grown(piece.mask, 1)
         is_glass_or_scanned = (densities.most[piece.window] < steps(GLASS_DENSITY)) | scanned[piece.window]
         area_px, (_, sides_px, _) = piece.mask.sum(), cv2.minAreaRect(np.argwhere(piece.mask).astype(np.int32))
         is_label = area_px > max(MIN_LABEL_MM2 / pixel_mm**2, MAX_SHARE_OF_RECTANGLE * np.prod(sides_px))
-        has_its_hue = (
-            np.linalg.norm(_hue(densities.within(piece.mask & colored[piece.window], piece.window)) - hue)
-            <= MAX_HUE_CHANGE
-        )
+        # Pixel by pixel, because the colored noise at a holder's edge is gray or pink on average.
+        hues = _hues(densities.within(piece.mask & colored[piece.window], piece.window))
+        has_its_hue = len(hues) and np.median(np.linalg.norm(hues - hue, axis=1)) <= MAX_HUE_CHANGE
         lies_on_glass = np.count_nonzero(is_glass_or_scanned & around) > MIN_GLASS_AROUND * np.count_nonzero(around)
         return bool(has_its_hue and lies_on_glass and not is_label)
 
@@ -74,5 +73,5 @@ def _color(densities: Densities) -> Pixels:
     return densities.most - densities.least
 
 
-def _hue(densities: Floats) -> Floats:
-    return np.asarray(densities.sum(axis=0) / max(densities.sum(), 1e-6))
+def _hues(densities: Floats) -> Floats:
+    return np.asarray(densities / densities.sum(axis=1, keepdims=True))
