@@ -10,16 +10,17 @@ from pathlib import Path
 from pydicom import Dataset
 from tifffile import TiffFile, TiffFileError
 
+from dicom_io.equipment import scanner_of_header
 from dicom_io.header import text
 from pipeline.errors import NotAnalyzableError
 from pipeline.model.card import Description
 from pipeline.model.names import is_tissue
 from pipeline.slides.protocol import Slide
+from pipeline.slides.scanner import scanner_of_file
 from pipeline.training.data.manifest import Row
 from worker.config.routing import header_tissue, stain_mismatch
 from worker.intake.files.inputs import find_one
 
-DICOM_SCANNER = ("Manufacturer", "ManufacturerModelName", "DeviceSerialNumber")
 DICOM_DATES = ("AcquisitionDateTime", "AcquisitionDate", "ContentDate", "StudyDate")
 
 
@@ -41,8 +42,9 @@ class SuitedSlides:
         """The manifest's own scanner and date go first."""
         files = find_one(row.path)
         self._checked_tissue(files.scan.header if files.scan else Dataset())
-        scanner, day = _dicom_origin(files.scan.header) if files.scan else _tiff_origin(files.path)
-        return replace(row, scanner=row.scanner or scanner.strip() or None, day=row.day or day)
+        scanner = scanner_of_header(files.scan.header) if files.scan else scanner_of_file(files.path)
+        day = _dicom_day(files.scan.header) if files.scan else _tiff_day(files.path)
+        return replace(row, scanner=row.scanner or scanner.name, day=row.day or day)
 
     def _checked_tissue(self, header: Dataset) -> str | None:
         if reason := stain_mismatch(header, self.card):
@@ -53,22 +55,19 @@ class SuitedSlides:
         return stated
 
 
-def _dicom_origin(header: Dataset) -> tuple[str, date | None]:
-    days = (_day(text(header, keyword)[:8], "%Y%m%d") for keyword in DICOM_DATES)
-    return " ".join(text(header, keyword) for keyword in DICOM_SCANNER), next(filter(None, days), None)
+def _dicom_day(header: Dataset) -> date | None:
+    return next(filter(None, (_day(text(header, keyword)[:8], "%Y%m%d") for keyword in DICOM_DATES)), None)
 
 
-def _tiff_origin(path: Path) -> tuple[str, date | None]:
-    """Aperio keeps both in its description, and the others in TIFF's own tags."""
+def _tiff_day(path: Path) -> date | None:
+    """Aperio keeps it in its description, and the others in TIFF's own tag."""
     try:
         with TiffFile(path) as tiff:
-            page = tiff.pages.first
-            make, model, stamp = (str(page.tags.valueof(tag, "")) for tag in ("Make", "Model", "DateTime"))
-            aperio = dict(re.findall(r"\|(ScanScope ID|Date) = ([^|]*)", page.description))
+            stamp, description = str(tiff.pages.first.tags.valueof("DateTime", "")), tiff.pages.first.description
     except TiffFileError:
-        return "", None
-    day = _day(stamp[:10], "%Y:%m:%d") or _day(aperio.get("Date", ""), "%m/%d/%y", "%m/%d/%Y")
-    return f"{make} {model} {aperio.get('ScanScope ID', '')}", day
+        return None
+    aperio = re.search(r"\|Date = ([\d/]+)", description)
+    return _day(aperio[1], "%m/%d/%y", "%m/%d/%Y") if aperio else _day(stamp[:10], "%Y:%m:%d")
 
 
 def _day(written: str, *forms: str) -> date | None:

@@ -16,6 +16,8 @@ from pipeline.training.slides.windows import Windows
 TEMPERATURE = 0.3
 # Of a harmless slide's weight, what goes to its most suspicious windows.
 HARDEST_SHARE = 0.3
+# With less, a case's harmless slides keep enough weight to teach that whatever is odd is tumor.
+DOUBT = 2
 
 
 class Bag(NamedTuple):
@@ -78,7 +80,7 @@ class Bags:
         as_high = 1 - np.searchsorted(harmless, peaks[is_open]) / (len(harmless) + 1)
         # Benjamini and Hochberg's false discovery rate, were all slides from this score on taken for tumor.
         shows = np.ones(len(peaks))
-        shows[is_open] = (1 - as_high * len(as_high) / rankdata(as_high, "max")).clip(0)
+        shows[is_open] = (1 - DOUBT * as_high * len(as_high) / rankdata(as_high, "max")).clip(0)
         return shows
 
     def _shared_out(self, amounts: Floats) -> Floats:

@@ -6,6 +6,7 @@ from datetime import date
 import numpy as np
 import pytest
 import tifffile
+from pydicom import dcmread
 
 from pipeline.errors import HistogateError
 from pipeline.model.card import STARTER, Description, Label, read_card
@@ -87,12 +88,13 @@ def test_scanner_and_date_come_from_an_aperio_header(tmp_path):
     tifffile.imwrite(tmp_path / "a.svs", np.zeros((16, 16, 3), np.uint8), description=description, metadata=None)
     slides = SuitedSlides(Description(name="test", training_data=""), None)
     row = slides.with_header(Row("row 2", tmp_path / "a.svs", Label.BENIGN, "7"))
-    assert (row.scanner, row.day) == ("SS1302", date(2009, 12, 29))
+    assert (row.scanner, row.day) == ("Aperio, SS1302", date(2009, 12, 29))
 
 
-def test_scanner_comes_from_a_dicom_header(lesion_slide):
+def test_the_date_comes_from_a_dicom_header(lesion_slide):
     slides = SuitedSlides(Description(name="test", training_data=""), None)
-    assert "Slide generator" in slides.with_header(Row("row 2", lesion_slide[0].parent, Label.BENIGN, "7")).scanner
+    day = slides.with_header(Row("row 2", lesion_slide[0].parent, Label.BENIGN, "7")).day
+    assert f"{day:%Y%m%d}" == dcmread(lesion_slide[0], stop_before_pixels=True).AcquisitionDateTime[:8]
 
 
 def test_a_spreadsheet_leads_to_verdicts(model_dir, tmp_path):

@@ -111,6 +111,7 @@ def test_a_cases_other_slides_do_not_teach_that_harmless_tissue_is_malignant(tmp
     ]
     outcome = TRAINING.run([*cohort(40), *without], tmp_path)
     assert share_called("benign", tmp_path, 0) >= 0.75
+    assert max(one.score for one in outcome.patients if not one.has_cancer) < 0.5
     assert sum(one.is_malignant for one in outcome.mistakes()) == 4 * outcome.validation.record.cancers_called_benign
 
 
