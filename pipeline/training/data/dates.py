@@ -4,12 +4,14 @@ import re
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from datetime import date
+from datetime import date, timedelta
 
 FORMATS = (
     *("%Y %m %d", "%Y%m%d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y"),
     *("%d %b %Y", "%d %b %y", "%b %d %Y", "%d %B %Y", "%B %d %Y", "%Y %m", "%Y"),
 )
+# A date that has lost its format shows as a count of days.
+SERIAL, SPREADSHEET_EPOCH = re.compile(r"[34]\d{4}([.,]\d+)?"), date(1899, 12, 30)
 TIME = re.compile(r"[T ]+\d{1,2}:\d\d.*")
 
 
@@ -23,5 +25,6 @@ def read_dates(cells: Collection[str]) -> dict[str, date]:
                 days[cell] = date(*time.strptime(re.sub(r"\W+", " ", TIME.sub("", cell)).strip(), form)[:3])
         return days
 
-    readings = filter(None, map(read_as, FORMATS))
+    serials = {cell: SPREADSHEET_EPOCH + timedelta(int(cell[:5])) for cell in cells if SERIAL.fullmatch(cell)}
+    readings = filter(None, [serials, *map(read_as, FORMATS)])
     return min(readings, key=lambda days: (-len(days), max(days.values()) - min(days.values())), default={})

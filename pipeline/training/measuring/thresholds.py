@@ -17,7 +17,7 @@ from pipeline.training.measuring.metrics import auc
 # As when a two-sided 95% interval of the AUC lies wholly above one half.
 MAX_CHANCE = 0.025
 ROUNDING = 1e-9
-MIN_TRAINED_AUC, MIN_PROVEN_AUC = 0.8, 0.7
+MIN_TRAINED_AUC, MIN_PROVEN_AUC = 0.8, 0.75
 NO_BETTER_THAN_CHANCE = (
     "In validation, the model did not tell cancer from harmless slides better than chance could. "
     "Train a better model, or add patients."
@@ -76,7 +76,7 @@ def weakness(cancer: Sequence[float], harmless: Sequence[float]) -> str | None:
         return None
     return (
         f"The model is too weak to give verdicts: on patients that it had not seen, its AUC is {area:.2f}, and may be "
-        f"as low as {max(lowest, 0):.2f}. It needs {MIN_TRAINED_AUC}, and surely {MIN_PROVEN_AUC}. "
+        f"as low as {max(lowest, 0):.2f}. These must reach {MIN_TRAINED_AUC} and {MIN_PROVEN_AUC}. "
         "Train on more patients of one organ, or with a stronger encoder."
     )
 

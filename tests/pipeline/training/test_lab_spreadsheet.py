@@ -77,7 +77,14 @@ def test_slides_without_a_row_are_counted(read, caplog):
 
 @pytest.mark.parametrize(
     "cells",
-    [["2026-02-01T10:00"], ["01.02.2026", "13.02.2026"], ["2/1/26 9:15 AM", "2/13/26"], ["1-Feb-26"], ["20260201"]],
+    [
+        ["2026-02-01T10:00"],
+        ["01.02.2026", "13.02.2026"],
+        ["2/1/26 9:15 AM", "2/13/26"],
+        ["1-Feb-26"],
+        ["20260201"],
+        ["46054"],
+    ],
 )
 def test_dates_are_read_as_spreadsheets_write_them(cells):
     assert read_dates(cells)[cells[0]] == date(2026, 2, 1)
