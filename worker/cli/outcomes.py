@@ -36,7 +36,7 @@ FalseAlarmRate = Annotated[float, _share("Of other patients, how many may have a
 Prevalence = Annotated[float, _share("Of the lab's patients, how many have cancer. For predictive values.", 1)]
 SlidesDir = Annotated[
     Path | None,
-    typer.Option(help="Where the slides are, if not beside the manifest.", metavar="DIR", exists=True, file_okay=False),
+    typer.Option(help="Where the slides are, if not beside the manifest.", metavar="DIR"),
 ]
 SkipBadRows = Annotated[
     bool, typer.Option("--skip-bad-rows", help="List the rows without a usable label or file, and carry on.")
