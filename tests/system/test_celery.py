@@ -180,7 +180,7 @@ def test_a_worker_started_by_hand_does_the_whole_job(service, stack, archive, tm
     worker = start_celery(lab, "worker", "--pool", "prefork", "--concurrency", "4")
     assert lab.finished(1)[0]["delivery"] == "delivered"
     with lab.context.database.read() as connection:
-        assert len(connection.execute(workers.select()).all()) == 2
+        assert len(connection.execute(workers.select().where(workers.c.task != "sweep")).all()) == 2
     assert "ERROR" not in lab.log
     worker.terminate()
     assert worker.wait() == 0, lab.log

@@ -36,9 +36,10 @@ def test_the_administrator_sees_what_failed_and_mends_it(service, archive, page,
     expect(page.get_by_text("No slides yet")).to_be_visible()
     look(page, "worklist-empty")
     page.get_by_role("link", name="Queue").click()
+    expect(page.locator("#headline")).to_have_text("All is well. Nothing is waiting.")
     look(page, "queue-empty")
     page.get_by_role("button", name="Pause").click()
-    expect(page.get_by_text("Analysis is paused")).to_be_visible()
+    expect(page.locator("#headline")).to_contain_text("Analysis is paused")
 
     archive.answer = lambda _: 0xA900
     cut = still(tmp_path, 2)
@@ -46,20 +47,22 @@ def test_the_administrator_sees_what_failed_and_mends_it(service, archive, page,
     lab.send(still(tmp_path, 0), still(tmp_path, 1), cut)
     expect(page.locator("#count-queued b")).to_have_text("3")
     page.locator("#urgent-2").click()
+    page.mouse.move(0, 0)
     expect(page.get_by_text("Queued (urgent)")).to_be_visible()
     page.get_by_role("button", name="Resume").click()
-    expect(page.locator("#failures")).to_contain_text("cut short")
-    expect(page.locator("#failures").get_by_text("status A900")).to_have_count(2)
+    expect(page.locator("#failed")).to_contain_text("cut short")
+    expect(page.locator("#refused").get_by_text("status A900")).to_have_count(2)
     look(page, "queue-failing")
     archive.answer = lambda _: 0
     page.locator("#retry-1").click()
-    expect(page.locator("#failures").get_by_text("status A900")).to_have_count(1)
+    page.mouse.move(0, 0)
+    expect(page.locator("#refused").get_by_text("status A900")).to_have_count(1)
     lab.until(lambda: len(archive.reports) == 1)
     page.get_by_role("link", name="Slide 3").click()
     look(page, "slide-failed")
     page.go_back()
     lab.kill(lab.processes[0])
-    expect(page.get_by_role("alert")).to_contain_text("out of date")
+    expect(page.locator("#headline")).to_contain_text("out of date")
 
 
 def test_the_pathologist_reviews_labels_trains_and_switches(service, page, tmp_path, lesion_slide):

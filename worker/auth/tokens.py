@@ -78,8 +78,8 @@ def find_user(connection: Connection, secret: str, *kinds: str) -> User | None:
     return User(found.name, Role(found.role)) if found else None
 
 
-def open_session(database: Database, secret: str) -> str | None:
-    """For a named token, or for a link, which is used up."""
+def open_session(database: Database, secret: str, earlier_session: str = "") -> str | None:
+    """For a named token, or for a link, which is used up. It takes the place of the browser's earlier session."""
     with database.write() as connection:
         connection.execute(delete(tokens).where(tokens.c.expires_at < now()))
         user = find_user(connection, secret, "token")
@@ -89,13 +89,20 @@ def open_session(database: Database, secret: str) -> str | None:
             user = User(link.name, Role(link.role))
         if user is None or not user.may(Role.VIEWER):
             return None
+        _end_session(connection, earlier_session)
         record_event(connection, "sign in", actor=user.name)
         return _add(connection, user, "session")
 
 
 def close_session(database: Database, secret: str) -> None:
     with database.write() as connection:
-        connection.execute(delete(tokens).where(tokens.c.sha256 == _hash(secret), tokens.c.kind == "session"))
+        _end_session(connection, secret)
+
+
+def _end_session(connection: Connection, secret: str) -> None:
+    own = delete(tokens).where(tokens.c.sha256 == _hash(secret), tokens.c.kind == "session")
+    if name := connection.scalar(own.returning(tokens.c.name)):
+        record_event(connection, "sign out", actor=name)
 
 
 def _add(connection: Connection, user: User, kind: str) -> str:

@@ -30,10 +30,11 @@ from worker.config.settings import Settings
 from worker.context import Context
 from worker.intake.files.inputs import open_one
 from worker.operating.overview import queue_state
-from worker.processes.components import CONSOLE, LISTENER
+from worker.processes.components import CONSOLE
 from worker.processes.supervisor import Supervisor, stop_on_sigterm, worker_components
 from worker.results.filters import Filters
 from worker.results.queries import find_all
+from worker.storage.presence import LISTENER
 from worker.storage.spool import private_folder
 from worker.storage.states import Status
 

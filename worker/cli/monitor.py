@@ -117,18 +117,14 @@ def _describe(state: "QueueState") -> Group:
     from worker.operating.attention import Removal
     from worker.results.formats import duration
 
-    parts: list[Any] = ["  ".join(f"{name} {count}" for name, count in state.counts.items())]
+    parts: list[Any] = [state.headline, *(f"- {problem}" for problem in state.problems), ""]
+    parts.append("  ".join(f"{name} {count}" for name, count in state.counts.items()))
     if state.oldest_job_s is not None:
         parts.append(f"The oldest job has waited {duration(state.oldest_job_s)}.")
     if state.paused:
-        parts.append("Analysis is paused. `histogate resume` starts it again.")
-    if not state.has_analysis_worker:
-        parts.append("No analysis worker is running.")
+        parts.append("`histogate resume` ends the pause.")
     if state.disk_free_gb is not None:
-        parts.append(
-            f"{state.disk_free_gb:.0f} GB free."
-            + (" That is too little: images are refused." if state.disk_is_low else "")
-        )
+        parts.append(f"{state.disk_free_gb:.0f} GB free.")
     has_files = any(scan.file_path for scan in state.failed)
     sections = {
         "workers": ["task", "name", "device", "heartbeat_s"],
@@ -139,6 +135,7 @@ def _describe(state: "QueueState") -> Group:
         "failed": ["id", *(["sender", "file_path"] if has_files else []), "disk_mb", "reason"],
         "needs_attention": ["id", "disk_mb", "reason"],
         "troubled_deliveries": ["slide_id", "destination", "artifact", "status", "reason"],
+        "to_release": ["slide_id", "verdict", "reason"],
     }
     for key, columns in sections.items():
         if entries := getattr(state, key):
@@ -150,8 +147,13 @@ def _describe(state: "QueueState") -> Group:
                     key.replace("_", " ").capitalize(),
                 ),
             ]
-    if more := state.needs_attention_count - len(state.needs_attention):
-        parts.append(f"{more} more need attention.")
+            total = state.totals.get(key, 0)
+            if key == "troubled_deliveries":
+                total = state.totals["removals"] + state.totals["refused"]
+            if total > len(entries):
+                parts.append(f"There are {total - len(entries)} more, which the console's Queue page lists.")
+    if any(scan.held_against_id for scan in state.failed):
+        parts += ["", "`histogate pick ID` uses a held version, and `histogate discard ID` keeps the first."]
     for entry in (entry for entry in state.troubled_deliveries if isinstance(entry, Removal)):
         parts += [
             "",

@@ -23,6 +23,7 @@ SLIDE_COMMANDS = {
     "urgent": "Put slides at the front of the queue.",
     "resend": "Send current reports again, also to destinations that never got them.",
     "release": "Let reviewed reports go to the destinations that wait for a release.",
+    "decline": "Keep reports that wait for a release from being sent. The results stand.",
     "pick": "Use a held version in place of the one that came first.",
     "discard": "Delete the pixels of held, failed or incomplete slides. Their rows stay.",
 }

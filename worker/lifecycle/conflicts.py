@@ -22,7 +22,7 @@ REPLACED_LEVEL = "A smaller level belongs to a version that was replaced, so it 
 
 def hold(connection: Connection, scan_id: int, rival_id: int, cause: str = "it is another version of") -> str:
     """Returns the reason."""
-    reason = ScanReason.HELD.format(cause=cause, other=rival_id, held=scan_id)
+    reason = ScanReason.HELD.format(cause=cause, other=rival_id)
     scan_lifecycle.lock_scan(connection, rival_id)
     scan_lifecycle.move(connection, scan_id, State.CONFLICT, reason, held_against_id=rival_id)
     record_event(connection, "contested", rival_id, f"Slide {scan_id} holds another version.")
@@ -33,10 +33,10 @@ def pick(connection: Connection, spool: Spool, held: ScanRow) -> list[str]:
     other_versions, who = _other_versions(connection, held), identity_of(connection, spool, held)
     kept, withdrawn, unused = [], [], []
     for other_version in other_versions:
-        is_right = who.is_same_patient_and_study(identity_of(connection, spool, other_version))
-        if is_right and other_version.source == held.source:
+        if is_merged_into(connection, spool, held, other_version):
             kept.append(other_version)
             continue
+        is_right = who.is_same_patient_and_study(identity_of(connection, spool, other_version))
         unused += retire(
             connection, other_version.id, State.WITHDRAWN, f"Withdrawn: slide {held.id} is the right version."
         )
@@ -77,12 +77,21 @@ def erase_scans(connection: Connection, scan_ids: list[int]) -> None:
             scan_lifecycle.require_review(connection, held.id, ReviewReason.WAS_HELD)
 
 
-def _other_versions(connection: Connection, held: ScanRow) -> list[ScanRow]:
+def is_merged_into(connection: Connection, spool: Spool, held: ScanRow, other_version: ScanRow) -> bool:
+    """Whether a pick keeps the other version's record. If not, it withdraws it."""
+    who, whose = (identity_of(connection, spool, scan) for scan in (held, other_version))
+    return other_version.source == held.source and who.is_same_patient_and_study(whose)
+
+
+def find_other_versions(connection: Connection, held: ScanRow) -> list[ScanRow]:
     """The scans in use that have its series or any of its instance UIDs."""
     owners = select(instances.c.slide_id).where(instances.c.sop_instance_uid.in_(_uids(connection, held.id)))
     of_series = select(scans.c.id).where(scans.c.source == held.source)
-    found = scan_lifecycle.find_scans(connection, scans.c.id.in_(owners.union(of_series)), scan_lifecycle.IN_USE)
-    return [scan_lifecycle.lock_scan(connection, other_version.id) for other_version in found]
+    return scan_lifecycle.find_scans(connection, scans.c.id.in_(owners.union(of_series)), scan_lifecycle.IN_USE)
+
+
+def _other_versions(connection: Connection, held: ScanRow) -> list[ScanRow]:
+    return [scan_lifecycle.lock_scan(connection, other.id) for other in find_other_versions(connection, held)]
 
 
 def _merge(connection: Connection, spool: Spool, held: ScanRow, other_versions: list[ScanRow]) -> list[str]:

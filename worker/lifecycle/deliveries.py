@@ -15,7 +15,7 @@ from worker.lifecycle.leases import backoff_s
 from worker.lifecycle.scans import IN_USE, lock_scan, lock_series
 from worker.storage.file_names import SLIDE
 from worker.storage.history import record_event
-from worker.storage.reasons import DeliveryReason
+from worker.storage.reasons import DeliveryReason, ReviewReason
 from worker.storage.replacements import is_of_replaced_version
 from worker.storage.rows import Delivery, ScanRow
 from worker.storage.states import ACTIVE, UNDER_WAY, DeliveryStatus, State
@@ -30,7 +30,7 @@ TRANSITIONS = {
     RUNNING: {QUEUED, DELIVERED, REFUSED, CANCELLED, TO_REMOVE},
     DELIVERED: {QUEUED, TO_REMOVE},
     REFUSED: {AWAITING_RELEASE, QUEUED, CANCELLED, TO_REMOVE},
-    CANCELLED: {QUEUED, TO_REMOVE},
+    CANCELLED: {AWAITING_RELEASE, QUEUED, TO_REMOVE},
     TO_REMOVE: {CANCELLED},
 }
 DELIVERIES = Machine(deliveries, Delivery, TRANSITIONS)
@@ -46,6 +46,10 @@ def of_scan(scan_id: int) -> ColumnElement[bool]:
 
 def having(*statuses: str) -> ColumnElement[bool]:
     return deliveries.c.status.in_(statuses)
+
+
+def may_be_in_an_archive(scan_id: int) -> ColumnElement[bool]:
+    return of_scan(scan_id) & MAY_HAVE_ARRIVED & (deliveries.c.destination != WEBHOOK)
 
 
 def find_deliveries(connection: Connection, *which: ColumnElement[bool]) -> list[Delivery]:
@@ -142,8 +146,22 @@ def release(connection: Connection, result_id: int) -> int:
     return len(DELIVERIES.move(connection, which, QUEUED, reason=None, created_at=now(), **due_in(0)))
 
 
+def hurry(connection: Connection, which: ColumnElement[bool]) -> int:
+    """Ends the wait for the next try. The cause of the last failure stands until a try succeeds."""
+    waiting = select(deliveries.c.id).where(which, having(QUEUED), deliveries.c.due_at > now())
+    # Locked rows are being changed, and waiting for them could deadlock.
+    free = deliveries.c.id.in_(waiting.with_for_update(skip_locked=True).correlate(None))
+    return len(DELIVERIES.move(connection, free, QUEUED, **due_in(0)))
+
+
+def offer_again(connection: Connection, which: ColumnElement[bool]) -> None:
+    """What a reviewer has declined leaves only if a reviewer releases it."""
+    declined = which & having(CANCELLED) & (deliveries.c.reason == DeliveryReason.DECLINED)
+    DELIVERIES.move(connection, declined, AWAITING_RELEASE, reason=ReviewReason.WAS_DECLINED, created_at=now())
+
+
 def hold_for_review(connection: Connection, scan_id: int, reason: str) -> None:
-    which = of_scan(scan_id) & (deliveries.c.destination != WEBHOOK)
+    which = of_scan(scan_id) & having(QUEUED, REFUSED) & (deliveries.c.destination != WEBHOOK)
     DELIVERIES.move(connection, which, AWAITING_RELEASE, reason=reason)
 
 
@@ -164,8 +182,7 @@ def cancel_unsent(connection: Connection, scan_id: int, reason: str) -> None:
 
 
 def list_for_removal(connection: Connection, scan_id: int, advice: str) -> None:
-    sent = of_scan(scan_id) & MAY_HAVE_ARRIVED & (deliveries.c.destination != WEBHOOK)
-    DELIVERIES.move(connection, sent, TO_REMOVE, reason=advice)
+    DELIVERIES.move(connection, may_be_in_an_archive(scan_id), TO_REMOVE, reason=advice)
 
 
 def _end_attempt(

@@ -13,10 +13,20 @@ from worker.intake.folders.ledger import reschedule_refused
 from worker.lifecycle import conflicts, jobs
 from worker.lifecycle import deliveries as delivery_lifecycle
 from worker.lifecycle import scans as scan_lifecycle
-from worker.lifecycle.deliveries import CANCELLED, DELIVERED, QUEUED, REFUSED, TO_REMOVE, having, of_scan
+from worker.lifecycle.deliveries import (
+    AWAITING_RELEASE,
+    CANCELLED,
+    DELIVERED,
+    QUEUED,
+    REFUSED,
+    TO_REMOVE,
+    having,
+    of_scan,
+)
 from worker.lifecycle.instances import purge_files, read_remains
 from worker.lifecycle.orphans import follow_new_name, known_rule
 from worker.lifecycle.planning import plan_deliveries
+from worker.operating.versions import find_held, loss_by_pick
 from worker.storage.database import lock
 from worker.storage.file_names import SLIDE
 from worker.storage.history import record_event
@@ -71,6 +81,10 @@ def may_hold_rescan(scan_row: ScanRow) -> bool:
 
 def act(context: Context, name: str, slide_id: int, actor: str, version: int | None = None) -> None:
     """`version` is the one that the actor saw. If the slide has changed since, nothing is done."""
+    if name == "pick":
+        with context.database.read() as connection:
+            if held := find_held(connection, slide_id):
+                loss_by_pick(context, connection, held)
     with context.database.write() as connection:
         step = Step(context, connection, scan_lifecycle.lock_series(connection, slide_id))
         if version not in (None, step.scan_row.version):
@@ -103,6 +117,16 @@ def set_paused(context: Context, paused: bool, actor: str) -> None:
         if paused:
             connection.execute(insert(flags).values(name=PAUSED))
         record_event(connection, "pause" if paused else "resume", actor=actor)
+
+
+def try_now(context: Context, actor: str, destination: str | None = None, delivery_id: int | None = None) -> None:
+    """Of the deliveries that wait for their next try: all, one destination's, or one."""
+    which = true() if destination is None else deliveries.c.destination == destination
+    which &= true() if delivery_id is None else deliveries.c.id == delivery_id
+    with context.database.write() as connection:
+        if count := delivery_lifecycle.hurry(connection, which):
+            detail = f"Delivery {delivery_id}." if delivery_id else f"Deliveries: {count}."
+            record_event(connection, "try now", detail=detail, actor=actor)
 
 
 def retryable_slides(context: Context) -> list[int]:
@@ -180,6 +204,7 @@ def resend(step: Step) -> None:
         else deliveries.c.reason.is_distinct_from(DeliveryReason.ORPHANED)
     )
     is_at_hand = deliveries.c.artifact != SLIDE if scan_row.purged_at else true()
+    delivery_lifecycle.offer_again(connection, own & is_at_hand)
     delivery_lifecycle.send_again(connection, own & having(DELIVERED, REFUSED, QUEUED, CANCELLED) & is_at_hand)
     step.plan_deliveries()
     step.require(
@@ -191,6 +216,12 @@ def release(step: Step) -> None:
     step.require(step.scan_row.state.status == Status.ANALYZED, "it has no current report.")
     assert step.scan_row.result_id
     step.require(delivery_lifecycle.release(step.connection, step.scan_row.result_id), "no report waits for a release.")
+
+
+def decline(step: Step) -> None:
+    waiting = of_scan(step.scan_row.id) & having(AWAITING_RELEASE)
+    declined = delivery_lifecycle.cancel(step.connection, waiting, DeliveryReason.DECLINED)
+    step.require(declined, "no report waits for a release.")
 
 
 def removed(step: Step) -> None:
@@ -225,6 +256,8 @@ def pick(step: Step) -> None:
     of_other_series = scans.c.id == step.scan_row.held_against_id, scans.c.source != step.scan_row.source
     for other_version in filter(may_hold_rescan, scan_lifecycle.find_scans(step.connection, *of_other_series)):
         raise ActionError(f"Slide {other_version.id}: {UNSORTED}")
+    loss = loss_by_pick(step.context, step.connection, step.scan_row)
+    step.require(not loss, f"picking it would delete good pixels. {loss}")
     step.unused_files.extend(conflicts.pick(step.connection, step.context.spool, step.scan_row))
 
 
@@ -250,5 +283,6 @@ def _rescue_orphans(step: Step) -> int:
 
 
 ACTIONS: dict[str, Callable[[Step], None]] = {
-    action.__name__: action for action in (retry, reanalyze, cancel, urgent, resend, release, pick, discard, removed)
+    action.__name__: action
+    for action in (retry, reanalyze, cancel, urgent, resend, release, decline, pick, discard, removed)
 }

@@ -2,10 +2,12 @@
 
 import io
 from dataclasses import dataclass
+from datetime import datetime
 
 from sqlalchemy import ColumnElement, Connection, func, select, text
 
 from dicom_io import header
+from worker.operating.waiting import Window
 from worker.storage.reasons import ScanReason
 from worker.storage.rows import fetch
 from worker.storage.states import DeliveryStatus, Status
@@ -14,7 +16,7 @@ from worker.storage.tables import LINGERING, deliveries, instances, output_files
 # IS TRUE keeps the status from choosing the index.
 _LINGERING = text(f"({LINGERING})"), scans.c.status.in_([Status.ANALYZED, Status.SKIPPED]).is_(True)
 _DELIVERIES = select(
-    *deliveries.c["id", "result_id", "destination", "artifact", "status", "reason"],
+    *deliveries.c["id", "result_id", "destination", "artifact", "status", "reason", "created_at"],
     results.c.slide_id,
     scans.c.version,
 ).select_from(deliveries.join(results).join(scans))
@@ -28,6 +30,7 @@ class TroubledDelivery:
     artifact: str
     status: str
     reason: str | None
+    created_at: datetime
     slide_id: int
     version: int
 
@@ -46,12 +49,13 @@ class LingeringScan:
     version: int
     reason: str | None
     incomplete: bool
+    finished_at: datetime | None
     disk_mb: float
 
 
-def refusals(connection: Connection, limit: int) -> list[TroubledDelivery]:
+def refusals(connection: Connection, window: Window) -> list[TroubledDelivery]:
     refused = _DELIVERIES.where(deliveries.c.status == DeliveryStatus.REFUSED)
-    return fetch(connection, TroubledDelivery, refused.limit(limit))
+    return fetch(connection, TroubledDelivery, window.of(refused.order_by(*deliveries.c["destination", "id"])))
 
 
 def removals(connection: Connection, *conditions: ColumnElement[bool]) -> list[Removal]:
@@ -61,13 +65,13 @@ def removals(connection: Connection, *conditions: ColumnElement[bool]) -> list[R
     return [Removal(**vars(entry), object=_name_object(connection, entry)) for entry in found]
 
 
-def oldest_lingering(connection: Connection, limit: int) -> list[LingeringScan]:
-    oldest = select(*scans.c["id", "version", "reason", "incomplete"]).where(*_LINGERING).order_by(scans.c.id)
-    rows, found = connection.execute(oldest.limit(limit)).all(), []
+def oldest_lingering(connection: Connection, window: Window) -> list[LingeringScan]:
+    oldest = select(*scans.c["id", "version", "reason", "incomplete", "finished_at"]).where(*_LINGERING)
+    rows, found = connection.execute(window.of(oldest.order_by(scans.c.id))).all(), []
     disk_mb = disk_use_mb(connection, [row.id for row in rows])
     for row in rows:
         reason = f"{ScanReason.NOT_READ_IN_FULL} {row.reason or ''}".strip() if row.incomplete else row.reason
-        found.append(LingeringScan(row.id, row.version, reason, row.incomplete, disk_mb[row.id]))
+        found.append(LingeringScan(row.id, row.version, reason, row.incomplete, row.finished_at, disk_mb[row.id]))
     return found
 
 

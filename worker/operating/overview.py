@@ -10,49 +10,79 @@ from typing import Any
 from sqlalchemy import Connection, func, select
 
 from worker.config.settings import Settings
+from worker.lifecycle.deliveries import AWAITING_RELEASE, having
 from worker.operating.attention import count_lingering, disk_use_mb, oldest_lingering, refusals, removals
+from worker.operating.problems import judge
 from worker.operating.queue_state import (
     DestinationState,
     FailedScan,
     FolderState,
-    ListedJob,
-    ListedScan,
     LiveWorker,
+    QueueFacts,
     QueueState,
     RecentWork,
 )
+from worker.operating.waiting import Window, jobs_in, pending_deliveries, scans_in, unreleased_reports
 from worker.storage.presence import FOLDER, LIVE_WITHIN, is_paused
-from worker.storage.rows import fetch
+from worker.storage.reasons import DeliveryReason
 from worker.storage.states import ACTIVE, DeliveryStatus, Status
 from worker.storage.tables import deliveries, folders, jobs, now, scans, workers
 
-SHOWN, IDS_AT_ONCE = 20, 1000
+FIRST_ROWS, IDS_AT_ONCE = Window(), 1000
 BIN, BIN_COUNT = timedelta(minutes=5), 24
 TROUBLED = (DeliveryStatus.REFUSED, DeliveryStatus.TO_REMOVE)
 
 
-def queue_state(connection: Connection, settings: Settings) -> QueueState:
-    oldest = connection.scalar(select(func.min(jobs.c.created_at)).where(jobs.c.status.in_(ACTIVE), ~jobs.c.shadow))
-    live, failed = _live_workers(connection), _scans_in(connection, Status.FAILED)
+def queue_state(connection: Connection, settings: Settings, window: Window = FIRST_ROWS) -> QueueState:
+    """The window applies to every list but the removals, which are all there."""
+    of_jobs = select(
+        func.min(jobs.c.created_at).filter(~jobs.c.shadow),
+        func.count(jobs.c.reason).filter(~jobs.c.shadow),
+        func.count().filter(jobs.c.status == Status.RUNNING),
+        func.count().filter(jobs.c.status == Status.QUEUED),
+    )
+    oldest, retried, running, queued = connection.execute(of_jobs.where(jobs.c.status.in_(ACTIVE))).one()
+    reports = func.count(deliveries.c.result_id.distinct())
+    of_reports = select(reports, reports.filter(deliveries.c.reason.is_not(None))).where(having(AWAITING_RELEASE))
+    unreleased, doubted = connection.execute(of_reports).one()
+    counts, destinations, to_remove = _counts(connection), _destinations(connection, settings), removals(connection)
+    live, failed = _live_workers(connection), scans_in(connection, Status.FAILED, window)
     disk_mb = disk_use_mb(connection, [scan.id for scan in failed])
     free_gb = shutil.disk_usage(settings.data_dir).free / 1e9 if settings.data_dir.exists() else None
-    return QueueState(
+    totals = {
+        "removals": len(to_remove),
+        "failed": counts[Status.FAILED],
+        "needs_attention": count_lingering(connection),
+        "refused": sum(destination.refused for destination in destinations),
+        "to_release": unreleased,
+        "sending": sum(destination.pending for destination in destinations),
+        "running": running,
+        "queued": queued,
+        "receiving": counts[Status.RECEIVING],
+    }
+    facts = QueueFacts(
         paused=is_paused(connection),
-        counts=_counts(connection),
+        counts=counts,
+        totals=totals,
+        retried_job_count=retried,
+        doubted_report_count=doubted,
         oldest_job_s=_age_s(oldest) if oldest else None,
-        running=_jobs_in(connection, Status.RUNNING),
-        queued=_jobs_in(connection, Status.QUEUED),
-        receiving=_scans_in(connection, Status.RECEIVING),
+        running=jobs_in(connection, Status.RUNNING, window),
+        queued=jobs_in(connection, Status.QUEUED, window),
+        receiving=scans_in(connection, Status.RECEIVING, window),
         failed=[FailedScan(**vars(scan), disk_mb=disk_mb[scan.id]) for scan in failed],
-        needs_attention=oldest_lingering(connection, SHOWN),
-        needs_attention_count=count_lingering(connection),
+        needs_attention=oldest_lingering(connection, window),
+        needs_attention_count=totals["needs_attention"],
         workers=live,
         folders=_folders(connection, settings, {worker.task for worker in live}),
-        destinations=_destinations(connection, settings),
-        troubled_deliveries=[*removals(connection), *refusals(connection, SHOWN)],
+        destinations=destinations,
+        troubled_deliveries=[*to_remove, *refusals(connection, window)],
+        sending=pending_deliveries(connection, window),
+        to_release=unreleased_reports(connection, window),
         disk_free_gb=free_gb,
         disk_is_low=free_gb is not None and free_gb <= settings.min_free_gb,
     )
+    return judge(facts, settings)
 
 
 def file_paths(connection: Connection, slide_ids: list[int]) -> dict[int, str]:
@@ -83,22 +113,8 @@ def recent_work(connection: Connection) -> list[RecentWork]:
     ]
 
 
-def _scans_in(connection: Connection, status: Status) -> list[ListedScan]:
-    shown = select(*scans.c["id", "state", "version", "reason", "held_against_id", "sender", "file_path"])
-    ordered = shown.where(scans.c.status == status).order_by(scans.c.suspicion.desc(), scans.c.id.desc())
-    return fetch(connection, ListedScan, ordered.limit(SHOWN))
-
-
-def _jobs_in(connection: Connection, status: Status) -> list[ListedJob]:
-    shown = select(
-        *jobs.c["slide_id", "priority", "progress", "attempts", "reason", "worker", "shadow"], scans.c.version
-    ).join_from(jobs, scans)
-    ordered = shown.where(jobs.c.status == status).order_by(jobs.c.priority.desc(), jobs.c.id)
-    return fetch(connection, ListedJob, ordered.limit(SHOWN))
-
-
 def _live_workers(connection: Connection) -> list[LiveWorker]:
-    live = select(workers).where(workers.c.heartbeat_at > now() - LIVE_WITHIN).order_by(workers.c.task)
+    live = select(workers).where(workers.c.heartbeat_at > now() - LIVE_WITHIN).order_by(*workers.c["task", "name"])
     return [
         LiveWorker(row.name, row.task, row.device, row.heartbeat_at, _age_s(row.heartbeat_at))
         for row in connection.execute(live)
@@ -135,18 +151,18 @@ def _folders(connection: Connection, settings: Settings, live_tasks: set[str]) -
 def _destinations(connection: Connection, settings: Settings) -> list[DestinationState]:
     columns = {"pending": ACTIVE, **{status.value: [status] for status in (DeliveryStatus.AWAITING_RELEASE, *TROUBLED)}}
     found = {name: DestinationState(name) for name in settings.destination_names}
+    earliest = func.min(deliveries.c.created_at), func.min(deliveries.c.due_at)
+    error = func.nullif(deliveries.c.reason, DeliveryReason.AWAITING_COMMITMENT.value)
     for title, statuses in columns.items():
-        grouped = select(
-            deliveries.c.destination, func.count(), func.min(deliveries.c.created_at), func.max(deliveries.c.reason)
-        )
-        for name, count, oldest, reason in connection.execute(
+        grouped = select(deliveries.c.destination, func.count(), *earliest, func.max(error))
+        for name, count, oldest, due, reason in connection.execute(
             grouped.where(deliveries.c.status.in_(statuses)).group_by(deliveries.c.destination)
         ):
             figures: dict[str, Any] = {title: count}
             if title == "pending":
-                figures |= {"oldest_pending_s": _age_s(oldest), "last_error": reason}
+                figures |= {"oldest_pending_s": _age_s(oldest), "overdue_s": _age_s(due), "last_error": reason}
             found[name] = replace(found.get(name, DestinationState(name)), **figures)
-    return list(found.values())
+    return [found[name] for name in sorted(found)]
 
 
 def _age_s(moment: datetime) -> float:

@@ -2,34 +2,14 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from worker.operating.attention import LingeringScan, Removal, TroubledDelivery
+from worker.operating.waiting import ListedJob, ListedScan, PendingDelivery, UnreleasedReport
 
-
-@dataclass(frozen=True)
-class ListedJob:
-    slide_id: int
-    priority: int
-    progress: float
-    attempts: int
-    reason: str | None
-    worker: str | None
-    shadow: bool
-    version: int
-
-
-@dataclass(frozen=True)
-class ListedScan:
-    id: int
-    state: str
-    version: int
-    reason: str | None
-    held_against_id: int | None
-    sender: str
-    file_path: str | None
+ListName = Literal["failed", "needs_attention", "refused", "to_release", "sending", "running", "queued", "receiving"]
 
 
 @dataclass(frozen=True)
@@ -63,6 +43,8 @@ class DestinationState:
     refused: int = 0
     to_remove: int = 0
     oldest_pending_s: float | None = None
+    # Since the earliest pending delivery became due. It is negative until then.
+    overdue_s: float | None = None
     last_error: str | None = None
 
 
@@ -76,12 +58,17 @@ class RecentWork:
 
 
 @dataclass(frozen=True, kw_only=True)
-class QueueState:
+class QueueFacts:
     """Its only patient data are the UIDs of objects to remove, and the `file_path` of slides from watched folders."""
 
     paused: bool
     # By status.
     counts: dict[str, int]
+    # The full length of each list, by its `ListName`, and the number of `removals`.
+    totals: dict[str, int]
+    retried_job_count: int
+    # Of those that await release, the ones whose patient is in doubt.
+    doubted_report_count: int
     oldest_job_s: float | None
     running: list[ListedJob]
     queued: list[ListedJob]
@@ -93,12 +80,21 @@ class QueueState:
     folders: list[FolderState]
     destinations: list[DestinationState]
     troubled_deliveries: list[Removal | TroubledDelivery]
+    sending: list[PendingDelivery]
+    to_release: list[UnreleasedReport]
     disk_free_gb: float | None
     disk_is_low: bool
 
     @property
     def has_analysis_worker(self) -> bool:
         return any(worker.task == "analysis" for worker in self.workers)
+
+
+@dataclass(frozen=True, kw_only=True)
+class QueueState(QueueFacts):
+    # One line that says whether all is well. It is if there are no problems.
+    headline: str
+    problems: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,11 +20,11 @@ from worker.logs import configure_logging
 from worker.periodic import Periodic
 from worker.processes.exits import EXIT_CRASHED, EXIT_MISCONFIGURED
 from worker.processes.heartbeat import heartbeat
-from worker.storage.presence import ANALYSIS, FOLDER
+from worker.storage.presence import ANALYSIS, FOLDER, LISTENER
 
 log = logging.getLogger("worker.processes.components")
 
-LISTENER, CONSOLE = "listener", "console"
+CONSOLE = "console"
 PUBLISH_PAUSE_S, WATCH_TICK_S = 0.1, 0.1
 
 

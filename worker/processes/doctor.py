@@ -23,8 +23,9 @@ from worker.intake.folders.naming import Named
 from worker.logs import describe_error
 from worker.operating.overview import queue_state
 from worker.processes.broker import celery_app
-from worker.processes.components import CONSOLE, LISTENER, check_exposure
+from worker.processes.components import CONSOLE, check_exposure
 from worker.storage.database import Database, database_url
+from worker.storage.presence import LISTENER
 from worker.storage.spool import Spool
 
 

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from functools import partial
 
 from sqlalchemy import delete, insert
 
@@ -17,11 +18,11 @@ def process_name(pid: int) -> str:
 
 
 def heartbeat(context: Context, task: str, device: str | None = None, name: str | None = None) -> Periodic:
-    name = name or process_name(os.getpid())
+    beating = partial(beat, context, task, name or process_name(os.getpid()), device)
+    return Periodic(HEARTBEAT_S, beating, "Cannot reach the database.", at_once=True)
 
-    def beat() -> None:
-        with context.database.write() as connection:
-            connection.execute(delete(workers).where(workers.c.name == name))
-            connection.execute(insert(workers), {"name": name, "task": task, "device": device, "heartbeat_at": now()})
 
-    return Periodic(HEARTBEAT_S, beat, "Cannot reach the database.", at_once=True)
+def beat(context: Context, task: str, name: str, device: str | None = None) -> None:
+    with context.database.write() as connection:
+        connection.execute(delete(workers).where(workers.c.name == name))
+        connection.execute(insert(workers), {"name": name, "task": task, "device": device, "heartbeat_at": now()})

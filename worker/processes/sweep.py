@@ -3,6 +3,7 @@
 Every `work` process runs it. Running it twice does no harm.
 """
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ from worker.lifecycle.jobs import retry_or_fail, running_jobs
 from worker.lifecycle.orphans import rescue_orphans
 from worker.periodic import Periodic
 from worker.processes.broker import Publisher
+from worker.processes.heartbeat import HEARTBEAT_S, beat, process_name
+from worker.storage.presence import SWEEP
 from worker.storage.tables import deliveries, jobs, now
 from worker.upkeep.retention import adopt_unrecorded, purge
 
@@ -28,7 +31,7 @@ class Sweep:
         self.context = context
         self.publisher = Publisher(context)
         self._reachable_since: float | None = None
-        self._next_rescue_s = time.monotonic()
+        self._next_rescue_s = self._next_beat_s = time.monotonic()
 
     def run(self) -> None:
         # After an outage every lease has lapsed. Living workers get time to renew theirs first.
@@ -42,6 +45,10 @@ class Sweep:
             self._next_rescue_s = time.monotonic() + RESCUE_INTERVAL_S
         self.publisher.publish_jobs(lost_too=True)
         self.publisher.publish_deliveries(lost_too=True)
+        # Only a round that came through counts, so a sweep that hangs or lacks its broker is seen to be missing.
+        if time.monotonic() >= self._next_beat_s:
+            beat(self.context, SWEEP, f"{process_name(os.getpid())}/{SWEEP}")
+            self._next_beat_s = time.monotonic() + HEARTBEAT_S
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from worker.storage.tables import flags, now, workers
 PAUSED = "paused"
 # The task of a process that analyzes.
 ANALYSIS = "analysis"
+LISTENER, SWEEP = "listener", "sweep"
 # How the task of a watcher starts; its folder's name follows.
 FOLDER = "folder "
 # Likewise for a process that delivers to one destination.

@@ -17,9 +17,7 @@ class ScanReason(StrEnum):
     LEVELS_OF_ANOTHER = "Its images turned out to be levels of another scan in the series."
     NO_SHADOW_MODEL = "Its rule no longer names a shadow model."
     NOT_READ_IN_FULL = "It was not read in full, so its pixels are kept until it is sent whole or discarded."
-    HELD = (
-        "Held: {cause} slide {other}. Run `histogate pick {held}` to use this version, or `histogate discard {held}`."
-    )
+    HELD = "Held: {cause} slide {other}. An operator must pick this version or discard it."
 
 
 class ReviewReason(StrEnum):
@@ -27,6 +25,7 @@ class ReviewReason(StrEnum):
 
     WAS_HELD = "It was held against another version, which has been erased."
     WAS_CONTESTED = "Another version was held against it, and has been erased."
+    WAS_DECLINED = "A reviewer declined it, and it was resent."
     SHARED_SERIES = "Its series also holds an image of another patient, in slide {other}. Check whose image it is."
     OUTLIVED = (
         "It was restored from a backup that the service outlived, so it may since have been corrected or withdrawn."
@@ -38,6 +37,7 @@ class DeliveryReason(StrEnum):
     NOT_COMMITTED = "The archive did not commit it."
     SUPERSEDED = "Superseded."
     REMOVED = "Removed."
+    DECLINED = "A reviewer declined it."
     GIVEN_UP = "An operator gave it up."
     ORPHANED = "No destination has this name any more. Put it back, or `retry` to use those that are set now."
     REROUTED = "Another destination took its place."

@@ -16,6 +16,7 @@ from worker.storage.history import NotFoundError
 # Frames of these sizes become tiles as they are.
 FRAME_SIDES_PX = range(200, 1025)
 DEFAULT_TILE_PX = 512
+PICTURE_PX = 512
 JPEG_QUALITY = 90
 CACHE_BYTES = 16 * 2**20
 INDEX_BYTES_PER_FRAME = 100
@@ -43,11 +44,23 @@ class TiledScan:
         box = Box(column * side_px, row * side_px, side_px, side_px)
         if halvings > self.max_halvings or box.x >= self.slide.width_px or box.y >= self.slide.height_px:
             raise NotFoundError("The slide has no such tile.")
-        return stored_jpeg(self.slide, box, self.tile_px) or self._render(box)
+        return stored_jpeg(self.slide, box, self.tile_px) or self._render(box, self.tile_px, self.tile_px)
 
-    def _render(self, box: Box) -> bytes:
+    @property
+    def is_pictured_whole(self) -> bool:
+        return max(self.slide.width_px, self.slide.height_px) <= self.tile_px << self.max_halvings
+
+    def picture(self) -> bytes:
+        """The whole scan or, if that would cost too much, as much of its middle as one tile can show."""
+        side_px = self.tile_px << self.max_halvings
+        width_px, height_px = min(self.slide.width_px, side_px), min(self.slide.height_px, side_px)
+        box = Box((self.slide.width_px - width_px) // 2, (self.slide.height_px - height_px) // 2, width_px, height_px)
+        scale = min(1, PICTURE_PX / max(width_px, height_px))
+        return self._render(box, max(1, round(width_px * scale)), max(1, round(height_px * scale)))
+
+    def _render(self, box: Box, width_px: int, height_px: int) -> bytes:
         with self._decoding:
-            pixels, unread = self.slide.read(box, self.tile_px, self.tile_px)
+            pixels, unread = self.slide.read(box, width_px, height_px)
         rows, columns = np.nonzero(unread)
         pixels[rows, columns] = np.take(STRIPE_GRAYS, (rows + columns) // STRIPE_PX % 2)[:, None]
         return jpeg(pixels, JPEG_QUALITY)

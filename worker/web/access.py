@@ -64,12 +64,30 @@ def audit(context: Context, user: User, kind: str, slide_id: int | None = None, 
         record_event(connection, kind, slide_id, detail, user.name)
 
 
+def own_page(address: str) -> str | None:
+    """The address, if it is a path on this site. Browsers read `//` and `/\\` as another host, and skip tabs."""
+    return address if re.fullmatch(r"/(?!/|sign-(in|out))[^\\\x00-\x20]*", address) else None
+
+
+def referring_page(request: Request) -> str | None:
+    """The page of this site on which a link or button was pressed."""
+    settings, referer = request.app.state.context.settings, request.headers.get("referer", "")
+    for origin in _own_origins(request.headers.get("host", "").lower(), settings.console_url):
+        if referer.startswith(f"{origin}/"):
+            return own_page(referer.removeprefix(origin))
+    return None
+
+
+def _own_origins(host: str, console_url: str) -> set[str]:
+    return {f"http://{host}", f"https://{host}", console_url}
+
+
 async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
     """Turns away other sites' pages: by the Host header against DNS rebinding, by the origin against forged forms."""
     settings, headers = request.app.state.context.settings, request.headers
     host = headers.get("host", "").lower()
     own_names = {"localhost", "127.0.0.1", "::1", urlsplit(settings.console_url).hostname}
-    own_origins = {f"http://{host}", f"https://{host}", settings.console_url}
+    own_origins = _own_origins(host, settings.console_url)
     is_foreign = headers.get("origin", f"http://{host}") not in own_origins or headers.get("sec-fetch-site") in (
         "cross-site",
         "same-site",

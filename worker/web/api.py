@@ -11,8 +11,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from worker.auth.tokens import Role
-from worker.operating import actions, details, overview
-from worker.operating.queue_state import QueueReport
+from worker.operating import actions, details
 from worker.results import queries
 from worker.results.cases import Case, load_case
 from worker.results.files import load_file
@@ -20,13 +19,13 @@ from worker.results.filters import Filters
 from worker.results.formats import chunks, csv_lines, json_line
 from worker.results.record import Page
 from worker.storage.tables import MAX_ID
-from worker.web.access import Operator, OwnContext, Reviewer, Viewer, audit, require
+from worker.web.access import OwnContext, Reviewer, Viewer, audit, require
 
 router = APIRouter(prefix="/api")
 
 RowId = Annotated[int, Path(ge=1, le=MAX_ID)]
 Action = StrEnum("Action", {name: name for name in actions.ACTIONS})  # type: ignore[misc]
-REVIEWER_ACTIONS = {"release", "urgent"}
+REVIEWER_ACTIONS = {"release", "decline", "urgent"}
 MEDIA_TYPES = {"dcm": "application/dicom", "geojson": "application/geo+json"}
 
 
@@ -87,7 +86,7 @@ def get_case(context: OwnContext, user: Viewer, slide_id: RowId) -> Case:
 def act_on_slide(
     context: OwnContext, user: Reviewer, slide_id: RowId, action: Action, target: Annotated[Target, Query()]
 ) -> None:
-    """Reviewers may release and mark urgent. The rest needs an operator."""
+    """Reviewers may release, decline and mark urgent. The rest needs an operator."""
     require(user, role_for(action))
     if action == "removed" and target.delivery:
         actions.confirm_removal(context, slide_id, target.delivery, user.name)
@@ -108,19 +107,6 @@ def get_file(
     return Response(
         content, 200, {"Content-Disposition": f'attachment; filename="slide-{slide_id}-{name}"'}, media_type
     )
-
-
-@router.get("/queue")
-def get_queue(context: OwnContext, _: Viewer) -> QueueReport:
-    """Counts, running jobs, workers, destinations, disk, failures and the last two hours' work."""
-    with context.database.read() as connection:
-        state = overview.queue_state(connection, context.settings)
-        return QueueReport(**vars(state), recent=overview.recent_work(connection))
-
-
-@router.post("/queue/{change}", status_code=204)
-def change_queue(context: OwnContext, user: Operator, change: Literal["pause", "resume"]) -> None:
-    actions.set_paused(context, change == "pause", user.name)
 
 
 def role_for(action: str) -> Role:

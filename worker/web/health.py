@@ -64,7 +64,7 @@ class _Gauges:
             ("quality_checked_last_day", "Scans of that time with a quality result.", self.rescans.recently_checked),
         ):
             yield GaugeMetricFamily(f"histogate_{name}", meaning, float(figure or 0))
-        tasks = Counter({"listener": 0, "analysis": 0})
+        tasks = Counter({"listener": 0, "analysis": 0, "sweep": 0})
         tasks.update(worker.task.split()[0] for worker in state.workers)
         yield _labeled("slides", "Slides and still images in each state.", "status", state.counts)
         yield _labeled("processes", "Processes with a recent heartbeat.", "task", tasks)

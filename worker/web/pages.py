@@ -2,11 +2,9 @@
 
 from dataclasses import asdict
 from datetime import datetime
-from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
-from fastapi.responses import RedirectResponse
 from fastapi.templating import Jinja2Templates
 from jinja2 import Environment, PackageLoader
 
@@ -15,8 +13,9 @@ from pipeline.model.card import Label
 from worker.results.formats import duration
 from worker.results.search import known_models
 from worker.storage.states import Status
+from worker.storage.tables import now
 from worker.web import api, labeling
-from worker.web.access import Operator, OwnContext, Reviewer, Viewer
+from worker.web.access import OwnContext, Viewer
 from worker.web.viewer_link import viewer_link
 from worker.web.viewing import Viewed
 
@@ -27,13 +26,18 @@ def _local_time(moment: datetime, pattern: str = "%Y-%m-%d %H:%M") -> str:
     return moment.astimezone().strftime(pattern)
 
 
+def _age(moment: datetime) -> str:
+    return duration(max(0, (now() - moment).total_seconds()))
+
+
 environment = Environment(
     loader=PackageLoader("worker.web"),
     autoescape=True,
     trim_blocks=True,
     finalize=lambda shown: "" if shown is None else shown,
 )
-environment.filters.update(duration=duration, time=_local_time, as_dict=asdict)
+environment.filters.update(duration=duration, time=_local_time, age=_age, as_dict=asdict)
+environment.tests.update(ahead=lambda moment: moment > now())
 environment.globals.update(disclaimer=DISCLAIMER, role_for=api.role_for, statuses=list(Status), verdicts=list(Verdict))
 environment.globals.update(labels=list(Label))
 templates = Jinja2Templates(env=environment)
@@ -50,11 +54,6 @@ def worklist(request: Request, context: OwnContext, user: Viewer, query: Annotat
         models = known_models(connection)
     asked = {name: given for name, given in request.query_params.items() if given and name not in ("cursor", "limit")}
     return render(request, "worklist", asked=asked, models=models, **vars(api.list_results(context, user, query)))
-
-
-@router.get("/queue")
-def queue(request: Request, context: OwnContext, user: Viewer) -> Response:
-    return render(request, "queue", state=api.get_queue(context, user))
 
 
 @router.get("/slides/{slide_id}")
@@ -75,23 +74,3 @@ def case(request: Request, context: OwnContext, user: Viewer, slide_id: api.RowI
 @router.get("/labels")
 def labels(request: Request, context: OwnContext, user: Viewer) -> Response:
     return render(request, "labels", **vars(labeling.get_labels(context, user)))
-
-
-@router.post("/slides/{slide_id}/{action}")
-def act(
-    request: Request,
-    context: OwnContext,
-    user: Reviewer,
-    slide_id: api.RowId,
-    action: api.Action,
-    target: Annotated[api.Target, Query()],
-) -> Response:
-    api.act_on_slide(context, user, slide_id, action, target)
-    came_from_queue = urlsplit(request.headers.get("referer", "")).path == "/queue"
-    return RedirectResponse("/queue" if came_from_queue else f"/slides/{slide_id}", 303)
-
-
-@router.post("/queue/{change}")
-def change_queue(context: OwnContext, user: Operator, change: Literal["pause", "resume"]) -> Response:
-    api.change_queue(context, user, change)
-    return RedirectResponse("/queue", 303)

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
+from urllib.parse import urlencode
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
@@ -22,8 +23,8 @@ from worker.results.filters import explain_problems
 from worker.review.annotations import LabelConflictError
 from worker.storage.history import NotFoundError
 from worker.viewing.open_scans import OpenScans, PixelsGoneError
-from worker.web import api, diagnoses, health, labeling, pages, sign_in, stow, viewing
-from worker.web.access import OPEN_PATHS, guard
+from worker.web import api, diagnoses, health, labeling, pages, queue, sign_in, stow, versions, viewing
+from worker.web.access import OPEN_PATHS, guard, referring_page
 
 STATUS_OF_ERROR: dict[type[Exception], int] = {
     NotFoundError: 404,
@@ -51,7 +52,7 @@ def create_app(context: Context, ready: Callable[[], None] = lambda: None) -> Fa
     app.state.context, app.state.open_scans = context, OpenScans(context)
     app.middleware("http")(guard)
     # The routes of single actions come before the API's route for all the others.
-    for module in (viewing, labeling, api, diagnoses, stow, health, sign_in, pages):
+    for module in (viewing, labeling, api, diagnoses, stow, health, sign_in, pages, queue, versions):
         app.include_router(module.router)
     app.mount("/static/leaflet", StaticFiles(packages=[("xstatic.pkg.leaflet", "data")]))
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
@@ -88,9 +89,14 @@ def _explain(request: Request, error: Exception) -> Response:
         status, message = 503, "The database cannot be reached."
     else:
         status, message = STATUS_OF_ERROR.get(type(error), 400), str(error)
-    path = request.scope["path"]
-    if path.startswith(("/api/", "/dicom-web/")) or path in OPEN_PATHS:
+    path, came_from = request.scope["path"], referring_page(request)
+    is_page = not path.startswith(("/api/", "/dicom-web/"))
+    # A download link leads a browser into the API.
+    is_browsing = "text/html" in request.headers.get("accept", "") and "authorization" not in request.headers
+    if path in OPEN_PATHS or not (is_page or (is_browsing and request.method == "GET")):
         return JSONResponse({"detail": message}, status, headers)
-    return (
-        RedirectResponse("/sign-in", 303) if status == 401 else pages.render(request, "error", status, message=message)
-    )
+    if status != 401:
+        return pages.render(request, "error", status, message=message, back=came_from)
+    asked = f"{path}?{request.url.query}".removesuffix("?") if request.method == "GET" else "/"
+    wanted = asked if is_page and request.method == "GET" else came_from or asked
+    return RedirectResponse("/sign-in" if wanted == "/" else f"/sign-in?{urlencode({'next': wanted})}", 303)

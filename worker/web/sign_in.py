@@ -2,26 +2,36 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Form, Request, Response
+from fastapi import APIRouter, Form, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from worker.auth.tokens import close_session, open_session
-from worker.web.access import COOKIE, OwnContext
+from worker.auth.tokens import close_session, find_user, open_session
+from worker.web.access import COOKIE, OwnContext, own_page
 from worker.web.pages import render
 
 router = APIRouter(include_in_schema=False)
 
+Wanted = Annotated[str, Query(alias="next")]
+
 
 @router.get("/sign-in")
-def follow_link(request: Request, context: OwnContext, link: str = "") -> Response:
-    return sign_in(request, context, link) if link else render(request, "sign_in")
+def follow_link(request: Request, context: OwnContext, link: str = "", wanted: Wanted = "") -> Response:
+    if not link:
+        return render(request, "sign_in", has_expired=bool(wanted) and COOKIE in request.cookies)
+    with context.database.read() as connection:
+        is_used_up = find_user(connection, link, "link", "token") is None
+        is_signed_in = find_user(connection, request.cookies.get(COOKIE, ""), "session") is not None
+    # As after a double click on the link.
+    if is_used_up and is_signed_in:
+        return RedirectResponse(own_page(wanted) or "/", 303)
+    return sign_in(request, context, link, wanted)
 
 
 @router.post("/sign-in")
-def sign_in(request: Request, context: OwnContext, token: Annotated[str, Form()] = "") -> Response:
-    if (session := open_session(context.database, token)) is None:
+def sign_in(request: Request, context: OwnContext, token: Annotated[str, Form()] = "", wanted: Wanted = "") -> Response:
+    if (session := open_session(context.database, token, request.cookies.get(COOKIE, ""))) is None:
         return render(request, "sign_in", 401, refused=True)
-    response = RedirectResponse("/", 303)
+    response = RedirectResponse(own_page(wanted) or "/", 303)
     is_secure = context.settings.console_url.startswith("https:")
     response.set_cookie(COOKIE, session, httponly=True, secure=is_secure)
     return response

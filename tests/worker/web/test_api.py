@@ -4,14 +4,13 @@ import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from fastapi.testclient import TestClient
 
 from dicom_io.writing.images import Subject
+from tests.support.queues import client_of
 from tests.support.service import json_lines
 from tests.support.slides import still
 from worker.auth.tokens import Role, User, issue_token
 from worker.results.filters import FilterError
-from worker.web.server import create_app
 
 CASE = Subject("P-CASE", "=HYPERLINK(1)", "ACC-CASE")
 TODAY = datetime.now(UTC).astimezone().date()
@@ -26,13 +25,6 @@ def lab(service, database, tmp_path):
     lab.work()
     lab.take(still(tmp_path, 5))
     return lab
-
-
-def client_of(lab, role=None):
-    headers = (
-        {"Authorization": f"Bearer {issue_token(lab.context.database, User(role, Role(role)), 'test')}"} if role else {}
-    )
-    return TestClient(create_app(lab.context), "http://127.0.0.1", headers=headers, follow_redirects=False)
 
 
 def test_the_api_and_the_command_line_filter_alike(lab):
@@ -113,9 +105,9 @@ def test_nothing_with_patient_data_answers_without_a_sign_in(lab):
         for method in methods
     }
     assert {path for path, status in answers.items() if status != 401} == {"/healthz", "/readyz", "/metrics"}
-    assert {
-        client.get(path).headers["location"] for path in ("/", "/queue", "/labels", "/slides/1", "/slides/1/case")
-    } == {"/sign-in"}
+    pages = ("/", "/queue", "/labels", "/slides/1", "/slides/1/case", "/slides/1/versions")
+    assert {client.get(path).headers["location"].partition("?")[0] for path in pages} == {"/sign-in"}
+    assert client.get("/api/pictures/1/any.jpg").status_code == 401
     assert 'histogate_slides{status="analyzed"} 3.0' in client.get("/metrics").text
     assert answers["/healthz"] == 200
     assert answers["/readyz"] == 503
