@@ -50,6 +50,8 @@ class SlideTraining:
     terms: Terms
     encoder_file: Path | None = None
     track: Track = silently
+    # For scoring the slides.
+    processes: int = 1
 
     def run(
         self,
@@ -59,7 +61,7 @@ class SlideTraining:
         stills: Sequence[Example] = (),
     ) -> Outcome:
         """`left_out` has rows that are already known to be unusable, with the reason."""
-        cohort, card = Cohort(slides, self.track, {**(left_out or {})}), self._blank_card()
+        cohort, card = Cohort(slides, self.track, {**(left_out or {})}, self.processes), self._blank_card()
         with thread_pool(1):
             bags, examples = _sample(cohort, card)
             bags, examples = [*bags, *map(Bag.of_still, stills)], [*examples, *stills]

@@ -41,6 +41,8 @@ class SlideValidation:
     bundle: Bundle
     terms: Terms
     track: Track = silently
+    # For scoring the slides.
+    processes: int = 1
 
     def check(self, rows: Sequence[Row], out: Path) -> str | None:
         """Refuses what it can before any slide is read. Returns a caveat if it cannot tell the training patients."""
@@ -54,7 +56,7 @@ class SlideValidation:
         """`left_out` has rows that are already known to be unusable, with the reason."""
         caveat, cohort = (
             self.check([slide.row for slide in slides], out),
-            Cohort(slides, self.track, {**(left_out or {})}),
+            Cohort(slides, self.track, {**(left_out or {})}, self.processes),
         )
         with thread_pool(1):
             card, heads, trials = self._adapted(cohort)

@@ -94,6 +94,13 @@ def test_validation_takes_only_other_patients_and_compares_with_stored_results(f
     assert found["comparison"]["new"]["auc"] > 0.9
 
 
+def test_several_processes_give_the_same_model(first, monkeypatch):
+    monkeypatch.setattr("pipeline.training.slides.trials.MIN_SLIDES_PER_PROCESS", 1)
+    first[0].configure(threads=2)
+    learn(first[0], "train", "parallel", "--name", "first")
+    assert load_bundle(first[0].folder / "parallel").card == load_bundle(first[2]).card
+
+
 def test_features_of_a_model_that_is_not_at_hand_say_so(lab):
     fill(lab, [0], key="another")
     with pytest.raises(HistogateError, match="Give the bundle that the service ran with as --model"):

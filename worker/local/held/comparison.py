@@ -3,15 +3,14 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from pipeline.decision.mandate import mandate_for_slide
 from pipeline.decision.verdict import judge
-from pipeline.errors import HistogateError
 from pipeline.findings import Assessment, Judgment, Verdict
 from pipeline.model.bundle import Bundle
+from pipeline.model.card import SHIPPED, Validation
 from pipeline.training.data.manifest import Row
 from pipeline.training.data.patients import overlap_caveat, training_patients
 from pipeline.training.measuring.metrics import BOOTSTRAP_ROUNDS, Trial, auc
@@ -20,8 +19,8 @@ from pipeline.training.measuring.track_record import Patient
 from pipeline.training.progress import Track
 from pipeline.training.seed import SEED
 from pipeline.training.slides.diagnosed import DiagnosedSlide
-from pipeline.training.slides.trials import try_slide
-from worker.local.held.methods import Method, methods_of
+from pipeline.training.slides.trials import try_slides
+from worker.local.held.methods import methods_of
 from worker.local.held.slides import HeldSlide, patient_names
 
 NO_BUNDLE = "Its bundle is not at hand, so it may have been trained on these patients. Name it in the settings."
@@ -73,20 +72,27 @@ class ModelInUse:
     identity: str
     # Without it, only its stored results are known.
     bundle: Bundle | None
+    # Of the slides that it is compared on.
+    feature_key: str
 
     def compare(
-        self, outcome: Outcome, held: Mapping[Row, HeldSlide], slides: Sequence[DiagnosedSlide], track: Track
+        self,
+        outcome: Outcome,
+        held: Mapping[Row, HeldSlide],
+        slides: Sequence[DiagnosedSlide],
+        track: Track,
+        processes: int,
     ) -> Comparison:
         by_row = {slide.row: slide for slide in slides}
         names = [{name for one in own.slides for name in patient_names(held[one.row])} for own in outcome.patients]
         known = training_patients(set().union(*names), self.bundle.card) if self.bundle else set()
         unknown = [patient for patient, own in zip(outcome.patients, names, strict=True) if not own & known]
-        new, old = [], []
-        for patient in track(unknown, len(unknown), "Comparing with the model in use"):
-            trials = [self._trial(by_row[one.row], held[one.row], outcome.validation.tissue) for one in patient.slides]
-            if all(trials):
-                new.append(patient)
-                old.append(Patient(list(filter(None, trials))))
+        rows = [one.row for patient in unknown for one in patient.slides]
+        trials = {row: trial for row in rows if (trial := self._stored_trial(row, held[row]))}
+        unscored = [by_row[row] for row in rows if row not in trials]
+        trials |= self._score(unscored, outcome.validation, track, processes)
+        new = [patient for patient in unknown if all(one.row in trials for one in patient.slides)]
+        old = [Patient([trials[one.row] for one in patient.slides]) for patient in new]
         cancer_count = sum(patient.has_cancer for patient in new)
         return Comparison(
             model_in_use=self.identity,
@@ -97,26 +103,34 @@ class ModelInUse:
             auc_gain=_gain_interval(new, old),
             trained_on_patients=len(outcome.patients) - len(unknown),
             unscored_patients=len(unknown) - len(new),
-            caveat=overlap_caveat(self.bundle.card) if self.bundle else NO_BUNDLE,
+            caveat=self._caveat(),
         )
 
-    def _trial(self, slide: DiagnosedSlide, held: HeldSlide, tissue: str | None) -> Trial | None:
-        """Its stored result, or else what it makes of the features."""
-        if held.model == self.identity and held.score is not None:
-            return Trial(slide.row, Assessment(malignancy=held.score), Judgment(Verdict(held.verdict or "")))
-        if not (method := self._methods.get(held.feature_key or "")):
-            return None
-        card, heads = method.bundle.card, method.bundle.heads
-        try:
-            trial = try_slide(slide, card, heads)
-        except HistogateError:
-            return None
-        found = judge(trial.measured, mandate_for_slide(card, heads.classifier, tissue, method.source), card.rule)
-        return None if trial.measured.malignancy is None else trial._replace(found=found)
+    def _caveat(self) -> str | None:
+        """A shipped model knows only public data."""
+        if not self.bundle:
+            return NO_BUNDLE
+        return None if self.bundle.encoder_file.is_relative_to(SHIPPED) else overlap_caveat(self.bundle.card)
 
-    @cached_property
-    def _methods(self) -> dict[str, Method]:
-        return {method.key: method for method in methods_of(self.bundle)} if self.bundle else {}
+    def _stored_trial(self, row: Row, held: HeldSlide) -> Trial | None:
+        if held.model != self.identity or held.score is None:
+            return None
+        return Trial(row, Assessment(malignancy=held.score), Judgment(Verdict(held.verdict or "")))
+
+    def _score(
+        self, slides: Sequence[DiagnosedSlide], validation: Validation, track: Track, processes: int
+    ) -> dict[Row, Trial]:
+        """Only if it would have made these very features."""
+        if not (slides and self.bundle and self.feature_key in {own.key for own in methods_of(self.bundle)}):
+            return {}
+        card, heads = self.bundle.card, self.bundle.heads
+        mandate = mandate_for_slide(card, heads.classifier, validation.tissue, validation.features)
+        tried = try_slides([(slide, card, heads) for slide in slides], processes)
+        return {
+            trial.row: trial._replace(found=judge(trial.measured, mandate, card.rule))
+            for trial in track(tried, len(slides), "Scoring with the model in use")
+            if not isinstance(trial, str) and trial.measured.malignancy is not None
+        }
 
 
 def _gain_interval(new: Sequence[Patient], old: Sequence[Patient]) -> tuple[float, float] | None:

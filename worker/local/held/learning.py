@@ -15,6 +15,7 @@ from pipeline.training.measuring.thresholds import Rates
 from pipeline.training.progress import Track, silently
 from pipeline.training.slides.training import SlideTraining
 from pipeline.training.slides.validating import SlideValidation
+from worker.analysis.model_cache import runtime_of
 from worker.context import Context
 from worker.local.held.comparison import Comparison, ModelInUse
 from worker.local.held.methods import Method, commonest_method, configured_bundles, shipped_bundles
@@ -59,7 +60,13 @@ class ServiceLearning:
         lender = selection.method.bundle
         encoder_file = lender.encoder_file if lender.encoder_file.exists() else None
         training = SlideTraining(
-            lender.card.recipe, description, lender.heads.relevance, self._terms(selection), encoder_file, self.track
+            lender.card.recipe,
+            description,
+            lender.heads.relevance,
+            self._terms(selection),
+            encoder_file,
+            self.track,
+            self._processes,
         )
         self._audit("train", selection)
         return self._compared(training.run(to_learn_from(self.context.spool, selection.rows), out), selection, bundles)
@@ -79,9 +86,13 @@ class ServiceLearning:
             raise TrainingError("The model was trained on all these patients. Validation needs other patients.")
         selection = Selection(selection.method, rows)
         self._audit("validate", selection)
-        validation = SlideValidation(model, self._terms(selection), self.track)
+        validation = SlideValidation(model, self._terms(selection), self.track, self._processes)
         outcome = validation.run(to_learn_from(self.context.spool, rows), out)
         return self._compared(outcome, selection, bundles, [model])
+
+    @property
+    def _processes(self) -> int:
+        return runtime_of(self.context.settings).threads
 
     def _for_tissue(self, bundles: Sequence[Bundle]) -> Bundle | None:
         return next((one for one in bundles if is_tissue(self.tissue, one.card.slide_tissue or "")), None)
@@ -111,19 +122,19 @@ class ServiceLearning:
         if not (in_use := self._model_in_use(selection, configured, others)):
             return Learned(outcome, None)
         slides = to_learn_from(self.context.spool, selection.rows)
-        return Learned(outcome, in_use.compare(outcome, selection.rows, slides, self.track))
+        return Learned(outcome, in_use.compare(outcome, selection.rows, slides, self.track, self._processes))
 
     def _model_in_use(
         self, selection: Selection, configured: Sequence[Bundle], others: Sequence[Bundle]
     ) -> ModelInUse | None:
         """The settings' model for the tissue, or else the one that scored the latest of these slides."""
         if bundle := self._for_tissue(configured):
-            return ModelInUse(str(bundle.identity), bundle)
+            return ModelInUse(str(bundle.identity), bundle, selection.method.key)
         scored = [slide for slide in selection.rows.values() if slide.score is not None]
         if not (scored and (identity := max(scored, key=lambda slide: slide.id).model)):
             return None
         at_hand = {str(bundle.identity): bundle for bundle in (*configured, *others, *shipped_bundles())}
-        return ModelInUse(identity, at_hand.get(identity))
+        return ModelInUse(identity, at_hand.get(identity), selection.method.key)
 
     def _audit(self, kind: str, selection: Selection) -> None:
         with self.context.database.write() as connection:
