@@ -55,7 +55,7 @@ def test_pixels_that_are_not_square_are_read_at_the_true_scale(model):
         (NORMAL[:150, :150], ONE_UM, "Too little tissue"),
         (cv2.GaussianBlur(NORMAL, (0, 0), 5), ONE_UM, "blurred"),
         (NORMAL[..., [0, 2, 1]] * np.array([0.8, 0.7, 0.6]), ONE_UM, "unfamiliar"),
-        (cv2.resize(NORMAL[:200, :200], (800, 800)), ONE_UM, "blurred"),
+        (cv2.resize(NORMAL[:130, :130], (800, 800), interpolation=cv2.INTER_CUBIC), ONE_UM, "blurred"),
         (np.tile(NORMAL[::3, ::3], (3, 3, 1)), ONE_UM, "unfamiliar"),
     ],
 )
