@@ -262,6 +262,14 @@ def test_a_failed_save_says_what_happened_and_keeps_the_drawing(lab, visit):
     assert stored(lab) == ["malignant"]
 
 
+def test_a_drawing_on_glass_is_refused_and_leaves_no_card(visit):
+    page = visit(view="#x=4800&y=3200&zoom=0")
+    page.keyboard.press("m")
+    drag(page, LOOP)
+    expect(page.locator("#view-problem")).to_contain_text("too little readable tissue")
+    expect(page.locator(".place[data-state=failed]")).to_have_count(0)
+
+
 def test_a_save_whose_answer_was_lost_counts_as_saved(visit):
     page = visit()
     page.route(SAVES, lambda route: route.fetch() and route.abort())

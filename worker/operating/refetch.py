@@ -20,7 +20,7 @@ from worker.storage.instances import identity_of
 from worker.storage.spool import dataset_sha256
 from worker.storage.tables import instances, scans, studies
 
-OTHER_IMAGES = "It holds none of the images that were analyzed, or not all of them."
+OTHER_IMAGES = "{} holds none of the images that were analyzed, or not all of them."
 _IS_PURGED_IMAGE = instances.c.file_name.is_(None) & instances.c.skip_reason.is_(None)
 
 
@@ -45,9 +45,9 @@ def refetch(context: Context, slide_id: int, actor: str) -> None:
         archive = open_archive(context, source, use_move=False, store=partial(_take_back, context, slide_id, actor))
         try:
             archive.retrieve(*uids)
-            problems.append(f"{source.name}: {OTHER_IMAGES}")
+            problems.append(OTHER_IMAGES.format(source.name))
         except (PeerError, UnreadableError) as error:
-            problems.append(f"{source.name}: {error}")
+            problems.append(str(error))
     if wanted():
         raise ActionError(f"The slide could not be fetched. {' '.join(problems)}")
 

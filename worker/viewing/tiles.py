@@ -33,6 +33,9 @@ class TiledScan:
         columns, rows = count(scan.header, "Columns"), count(scan.header, "Rows")
         self.tile_px = columns if columns == rows and columns in FRAME_SIDES_PX else DEFAULT_TILE_PX
         self.max_halvings = self._max_halvings()
+        if len(scan.levels) == 1:
+            # If that one is damaged, there is nothing to show.
+            self.slide.open_level(scan.levels[0])
         frame_count = sum(instance.frame_count for instance in scan.instances)
         # The cache keeps one frame however large it is, and a still image is one frame.
         self.size_bytes = max(CACHE_BYTES, 3 * columns * rows) + INDEX_BYTES_PER_FRAME * frame_count

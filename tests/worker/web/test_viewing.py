@@ -100,7 +100,7 @@ def test_a_file_that_is_cut_short_says_so(lab, client, tmp_path):
     cut = still(tmp_path, 2)
     cut.write_bytes(cut.read_bytes()[:9000])
     lab.take(cut)
-    assert "cut short" in client.get(tile_url(client, 2)).json()["detail"]
+    assert "cut short" in view(client, 2)["problem"]
 
 
 def test_the_scale_follows_a_rule_before_and_after_the_purge(service, tmp_path):

@@ -65,12 +65,13 @@ async function save(place, label) {
   const { key, revision } = place.stored;
   const needsCutting = label && !place.stored.label && key.startsWith("drawn-") && view.tiling && !place.stored.is_replaced;
   const outline_px = place.points.map(({ lat, lng }) => [Math.round(lng), Math.round(-lat)]);
-  const { body, problem, isUnanswered } = await ask(`${URL_OF_LABELS}/${key}`, {
+  const { body, problem, status, isUnanswered } = await ask(`${URL_OF_LABELS}/${key}`, {
     method: "PUT",
     headers: { "Content-Type": "application/json" },
     body: JSON.stringify({ label, revision, drawing: needsCutting ? { pixels: view.tiling.pixels, outline_px } : null }),
     signal: AbortSignal.timeout(SAVE_TIMEOUT_MS),
   });
+  place.status = status;
   // After a failure, only the service knows what stands.
   const listed = body || (await ask(URL_OF_LABELS, { signal: AbortSignal.timeout(SAVE_TIMEOUT_MS) })).body;
   if (listed) takeOver(listed);
@@ -105,6 +106,8 @@ async function addDrawing(label, points) {
   if (!shown.checked) shown.click();
   await choose(place, label);
   showProblem(place.problem);
+  // The service found nothing to learn in it, so another try would not help.
+  if (place.status === 400) place.card.remove();
 }
 
 takeOver(JSON.parse(document.getElementById("stored-places").textContent));

@@ -26,7 +26,7 @@ export async function ask(url, options) {
     if (answer.ok) return { body: await answer.json().catch(() => null) };
     if (answer.status === 401) return { problem: "Your session has ended. Sign in again in another tab." };
     const { detail } = await answer.json().catch(() => ({}));
-    return { problem: detail ?? `The service answered with error ${answer.status}.`, isUnanswered: !detail };
+    return { problem: detail ?? `The service answered with error ${answer.status}.`, status: answer.status, isUnanswered: !detail };
   } catch {
     return { problem: "The service did not answer.", isUnanswered: true };
   }
@@ -76,6 +76,8 @@ function addPixels(map) {
     .addTo(map);
 }
 
+// The map takes the height that the notices above it leave.
+byId("map").style.setProperty("--top", `${byId("map").getBoundingClientRect().top + scrollY}px`);
 export const map = L.map("map", { ...mapOptions, zoomSnap: 0.25, wheelPxPerZoomLevel: 100, keyboardPanDelta: 200 });
 map.fitBounds(whole).setMinZoom(map.getZoom() - 1).setMaxBounds(whole.pad(1));
 const tiles = addPixels(map);
@@ -103,7 +105,7 @@ const locator = L.map("locator", {
   ),
 }).fitBounds(whole);
 addPixels(locator);
-const frame = L.rectangle(whole, { color: "#0a58a5", weight: 2, interactive: false }).addTo(locator);
+const frame = L.rectangle(whole, { color: "#0a58a5", weight: 2, fill: false, interactive: false }).addTo(locator);
 locator.on("click", ({ latlng }) => map.panTo(latlng));
 
 function showScale() {
