@@ -92,7 +92,8 @@ def main():
         base = max(lab.rows("instances"), key=lambda row: row.width_px)
         line(f"{base.width_px:,} × {base.height_px:,} px", "Figure", "Goal")
         line(*["---"] * 3)
-        console = lab.start("console")
+        lab.start("console")
+        console = lab.child("console")
         line("First view of the whole slide, s", first_view_s(lab), 1)
         link = f"#x={base.width_px // 2}&y={base.height_px // 2}&zoom=0"
         line("First view at full size, from a link, s", first_view_s(lab, link), 1)

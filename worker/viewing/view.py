@@ -101,7 +101,7 @@ def build_view(connection: Connection, opened: Tiling | str | None, details: Det
 
 def _analyzed_mpp(connection: Connection, details: Details) -> float | None:
     """From a kept field, whose scale includes any correction by a rule."""
-    for field in details.fields:
-        picture = inspect_jpeg(load_file(connection, field.result_id, field.artifact)[1])
-        return field.mpp * picture.width_px / field.width_px
-    return None
+    if (field := next((field for field in details.fields if field.artifact in details.files), None)) is None:
+        return None
+    picture = inspect_jpeg(load_file(connection, field.result_id, field.artifact)[1])
+    return field.mpp * picture.width_px / field.width_px
