@@ -8,6 +8,7 @@ from PIL import Image
 
 from dicom_io.writing.images import Subject
 from pipeline.errors import HistogateError
+from pipeline.model.card import read_card
 from tests.support.labels import counted, set_label, shown, signed_in, summary
 from tests.support.slides import still
 from worker.upkeep.retention import purge
@@ -133,3 +134,16 @@ def test_tissues_are_counted_and_exported_apart(service, tmp_path):
     with pytest.raises(HistogateError, match=r"colon \(2\), breast \(1\)\. Give --tissue"):
         exported(lab, tmp_path / "all")
     assert len(exported(lab, tmp_path / "colon", "--tissue", "Colon")) == 2
+
+
+def test_drawn_labels_train_a_model(service, tmp_path):
+    lab = service()
+    lab.take(*(still(tmp_path, seed, lesion=seed % 2 == 1) for seed in range(1, 11)))
+    client, loop = signed_in(lab), [[20, 150], [290, 10], [560, 150], [560, 430], [290, 570], [20, 430]]
+    for slide_id in range(1, 11):
+        drawing = {"pixels": client.get(f"/api/results/{slide_id}/view").json()["tiling"]["pixels"], "outline_px": loop}
+        labeling = {"label": "malignant" if slide_id % 2 else "normal", "drawing": drawing}
+        client.put(f"/api/results/{slide_id}/labels/drawn-1", json=labeling).raise_for_status()
+    lab.run("labels", "export", tmp_path / "fields")
+    lab.run("train", tmp_path / "fields/manifest.csv", "--out", tmp_path / "ours", "--features", "pftas", "--pca", 5)
+    assert read_card(tmp_path / "ours").cross_validation["auc"] > 0.9
