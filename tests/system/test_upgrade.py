@@ -29,6 +29,10 @@ FIRST_RELEASE = "6edc284"
 ROOT = Path(__file__).parents[2]
 KINDS = ["sqlite", "postgresql"]
 UNFAMILIAR_ID, UNDELIVERED_ID, QUEUED_ID = 4, 6, 7
+LABELED_PICTURE = """
+SELECT content FROM review_fields f JOIN artifacts a ON a.result_id = f.result_id AND a.name = f.artifact
+WHERE label IS NOT NULL
+"""
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +68,7 @@ def stored_rows(database, like):
 def assert_whole(lab, old, archive):
     with closing(sqlite3.connect(f"file:{old}/backup/histogate.db?immutable=1", uri=True)) as connection:
         columns = {name: connection.execute(f"PRAGMA table_info({name})").fetchall() for name in metadata.tables}
+        (picture,) = connection.execute(LABELED_PICTURE).fetchone()
     # The migrations clear this copy of an unfamiliar image's score, and turn the flag into states.
     changed = {("slides", "anomalous"), ("slides", "set_aside")}
     # Labels move to tables of their own.
@@ -93,10 +98,6 @@ def assert_whole(lab, old, archive):
     assert [record["state"] for record in records[2:5]] == ["conflict", "analyzed", "failed"]
     assert {record["validated"] for record in records if record["verdict"]} == {False}
     assert [bool(row.purged_at) for row in lab.rows("slides")] == [True] + [False] * 6
-    field = before["review_fields"][-1]
-    (picture,) = (
-        row.content for row in before["artifacts"] if (row.result_id, row.name) == (field.result_id, field.artifact)
-    )
     assert [(row.label, row.labeled_by) for row in lab.rows("annotations")] == [("malignant", "reviewer")]
     assert [row.content for row in lab.rows("annotation_pictures")] == [picture]
 
