@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic_core import from_json, to_json
 
 from pipeline.digests import file_sha256
 from pipeline.errors import ModelError
@@ -34,7 +35,8 @@ def load_bundle(folder: Path | None) -> Bundle:
     folder = folder or STARTER
     card = read_card(folder)
     heads = load_heads(folder / ARRAYS_FILE)
-    digest = hashlib.sha256(card.model_dump_json().encode())
+    # As it is stored, but for its layout. The parsed card gains fields with each release, which would rename the model.
+    digest = hashlib.sha256(to_json(from_json((folder / CARD_FILE).read_text("utf-8-sig"))))
     own_sha256 = encoder_sha256(folder / ENCODER_FILE) if card.recipe.encoder == "custom" else None
     digest.update(bytes.fromhex(file_sha256(folder / ARRAYS_FILE) + (own_sha256 or "")))
     identity = ModelIdentity(card.name, digest.hexdigest()[:12], card.caveats)

@@ -225,9 +225,15 @@ class Card(Description):
 
 
 def model_folder(given: str | Path, base: Path) -> Path:
-    """A folder, relative to `base`, or else the name of a shipped model."""
+    """A folder, relative to `base`, or else the name of a shipped model. A folder of images does not hide the name."""
     folder = base / Path(given).expanduser()
-    return folder if folder.exists() else SHIPPED_MODELS.get(str(given), folder)
+    if str(given) not in SHIPPED_MODELS:
+        return folder
+    # An empty folder, or one that lost its card, may be meant for the lab's own model. Nothing may stand in for that.
+    is_own = folder.is_dir() and (
+        (folder / CARD_FILE).exists() or any(folder.glob("*.npz")) or not any(folder.iterdir())
+    )
+    return folder if is_own else SHIPPED_MODELS[str(given)]
 
 
 def read_card(folder: Path | None) -> Card:
