@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -184,6 +185,19 @@ def test_a_worker_started_by_hand_does_the_whole_job(service, stack, archive, tm
     assert "ERROR" not in lab.log
     worker.terminate()
     assert worker.wait() == 0, lab.log
+
+
+def test_a_cold_shutdown_ends_a_running_analysis(service, redis, tmp_path):
+    lab = service(broker_url=redis.url)
+    lab.take(still(tmp_path))
+    (spooled,) = lab.spooled()
+    spooled.unlink()
+    os.mkfifo(spooled)
+    worker = start_celery(lab, "worker")
+    lab.until(lambda: lab.rows("jobs")[0].status == "running")
+    worker.send_signal(signal.SIGQUIT)
+    worker.wait(10)
+    assert "will be tried again" in lab.log
 
 
 def test_inspect_says_that_it_needs_redis(service):

@@ -5,7 +5,7 @@ import os
 import re
 import socket
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, TypedDict
 
 from celery.concurrency import thread
 from celery.worker.control import Panel
@@ -33,6 +33,11 @@ class OneThreadPool(thread.TaskPool):  # type: ignore[misc]
         applied.f.add_done_callback(self._finish)
         return applied
 
+    def terminate_job(self, *_: object) -> None:
+        """Celery's cold shutdown asks for this. A thread ends only with its process; the lease brings its work back."""
+        log.warning("Stopped in the middle of a task, which will be tried again.")
+        os._exit(EXIT_CRASHED)
+
     def _finish(self, task: Future[None]) -> None:
         if not task.cancelled() and (error := task.exception()):
             # Celery's own fault. It would count the task as running for ever, and take no other.
@@ -40,6 +45,15 @@ class OneThreadPool(thread.TaskPool):  # type: ignore[misc]
             os._exit(EXIT_CRASHED)
         # The loop would otherwise sleep up to a second before it took the next task.
         self.loop.call_soon(lambda: None)
+
+
+class WorkerOptions(TypedDict):
+    pool: type[OneThreadPool] | str
+    concurrency: int
+    autoscale: None
+    without_heartbeat: bool
+    without_mingle: bool
+    without_gossip: bool
 
 
 def queues_by_component(settings: Settings) -> dict[str, str]:
@@ -51,7 +65,7 @@ def node_name(component: str) -> str:
     return f"{re.sub(r'[^A-Za-z0-9]+', '-', component)}.{os.getpid()}@{socket.gethostname()}"
 
 
-def worker_options(settings: Settings) -> dict[str, Any]:
+def worker_options(settings: Settings) -> WorkerOptions:
     """Nothing can ask a worker of the embedded broker anything, so that one needs no second thread."""
     return {
         "pool": OneThreadPool if settings.broker_url else "solo",
