@@ -19,7 +19,7 @@ def claim_own_packages() -> None:
                 "start from another folder, take it off PYTHONPATH, or give Histogate an environment of its own."
             )
             # The command's own code cannot catch this, because it lies in the package that is being imported.
-            is_command = Path(sys.argv[0]).stem in ("histogate", "-m")
+            is_command = Path(sys.argv[0]).stem in ("histogate", "celery", "-m")
             raise SystemExit(f"Error: {message}") if is_command else ImportError(message, name=name)
     for name in PACKAGES:
         import_module(name)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from celery import Celery
 
+# Celery puts the current folder on the path. This import refuses a foreign `pipeline` before the next would run it.
+import histogate  # noqa: F401
 from pipeline.errors import HistogateError
 from worker.config.settings import load_settings
 from worker.processes.broker import celery_app

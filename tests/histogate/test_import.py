@@ -39,6 +39,13 @@ def test_the_command_names_a_foreign_package_and_does_not_run_it(foreign, tmp_pa
     assert not (tmp_path / "ran").exists()
 
 
+def test_celery_names_a_foreign_package_and_does_not_run_it(tmp_path):
+    (tmp_path / "pipeline.py").write_text(FOREIGN_CODE)
+    done = python(Path(sys.executable).with_name("celery"), "-A", "worker.celery", "status", cwd=tmp_path)
+    assert done.stderr.startswith("Error: Histogate needs its own package")
+    assert not (tmp_path / "ran").exists()
+
+
 def test_a_package_that_appears_after_the_import_is_not_run(tmp_path):
     program = f"import histogate; open('pipeline.py', 'w').write({FOREIGN_CODE!r}); histogate.HistogateError"
     assert python("-c", program, cwd=tmp_path).stderr == ""
