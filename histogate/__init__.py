@@ -18,6 +18,7 @@ claim_own_packages()
 _NAMES_BY_MODULE = {
     "histogate._analysis": ("Result", "analyze", "load_model"),
     "histogate._client": ("Client",),
+    "histogate._patches": ("Patches",),
     "histogate._slides": ("Slide", "open_slide"),
     "histogate._training": ("train", "validate"),
     "pipeline.analysis": ("Model",),
@@ -30,6 +31,7 @@ __all__ = [
     "Client",
     "HistogateError",
     "Model",
+    "Patches",
     "Record",
     "RegionRecord",
     "Result",
@@ -46,6 +48,7 @@ __all__ = [
 if TYPE_CHECKING:
     from histogate._analysis import Result, analyze, load_model
     from histogate._client import Client
+    from histogate._patches import Patches
     from histogate._slides import Slide, open_slide
     from histogate._training import train, validate
     from pipeline.analysis import Model

@@ -3,14 +3,13 @@
 import base64
 import html
 import warnings
-from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
-
-import numpy as np
+from typing import Literal
 
 from dicom_io.header import lenient_values
 from histogate._arguments import PathLike, as_path, checked_mpp, settings_with
+from histogate._patches import Patches
 from histogate._slides import Slide
 from pipeline.analysis import Model
 from pipeline.arrays import Pixels
@@ -38,25 +37,25 @@ SHOWN_FIELDS = (
 _models_by_runtime: dict[Runtime, Models] = {}
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
 class Result(Record):
     """What `analyze` found: each field of the record as an attribute, and the patches. A notebook draws it."""
 
-    _analyzed: Analyzed = field(compare=False)
+    _analyzed: Analyzed
+
+    def __init__(self, analyzed: Analyzed) -> None:
+        """It adds no field, so `dataclasses.asdict` and `pandas.DataFrame` see the record alone."""
+        vars(self).update(vars(analyzed.record))
+        object.__setattr__(self, "_analyzed", analyzed)
 
     @property
     def record(self) -> Record:
-        """The record alone, without pixels or patches. `dataclasses.asdict` makes plain data of it."""
+        """The record alone, which keeps neither pixels nor patches in memory."""
         return self._analyzed.record
 
-    @property
-    def patches(self) -> np.recarray[Any, Any]:
-        """A NumPy record array with a row for each patch that the model read.
-
-        Its columns are `x_px`, `y_px`, `width_px` and `height_px` in the full-size image, `tissue_share`,
-        `malignancy` (NaN where scores are withheld) and `features`.
-        """
-        return self._analyzed.findings.patches.view(np.recarray)
+    @cached_property
+    def patches(self) -> Patches:
+        """A row for each patch that the model read, with its position, score and features."""
+        return Patches.of(self._analyzed.findings.patches)
 
     @property
     def picture(self) -> Pixels:
@@ -142,7 +141,7 @@ def analyze(
     analyzer = Analyzer(settings, shared_models(settings), checked_mpp(mpp), loaded)
     with lenient_values:
         analyzed = analyzer.analyze(find_one(as_path(path)), keep=[] if features else None)
-    return Result(**vars(analyzed.record), _analyzed=analyzed)
+    return Result(analyzed)
 
 
 def shared_models(settings: Settings) -> Models:

@@ -12,13 +12,16 @@ PathLike = str | os.PathLike[str]
 def as_path(given: PathLike) -> Path:
     if not os.fspath(given):
         raise HistogateError("The path is empty.")
-    return Path(given).expanduser()
+    return Path(os.path.expanduser(given))  # noqa: PTH111  Path's own raises for a name such as `~scan.svs`
 
 
 def checked_mpp(mpp: float | None) -> float | None:
-    if mpp is not None and not 0.01 <= mpp <= 100:
+    """A NumPy number would spread into the record, which JSON then refuses."""
+    if mpp is None:
+        return None
+    if not 0.01 <= float(mpp) <= 100:
         raise HistogateError(f"mpp is {mpp}. Give µm per pixel, between 0.01 and 100, such as 0.5.")
-    return mpp
+    return float(mpp)
 
 
 def settings_with(**options: object) -> Settings:

@@ -19,7 +19,7 @@ class Slide:
 
     def __init__(self, path: PathLike, mpp: float | None = None) -> None:
         self.path, self.given_mpp = as_path(path), checked_mpp(mpp)
-        opened = self._opened = find_one(self.path).open(mpp)
+        opened = self._opened = find_one(self.path).open(self.given_mpp)
         self.width_px, self.height_px, self.is_whole_slide = opened.width_px, opened.height_px, opened.is_whole_slide
         self.mpp = opened.pixel_size.x_um if opened.pixel_size else None
 
@@ -34,8 +34,8 @@ class Slide:
         Raises:
             HistogateError: It is empty or over 150 million pixels, or holds tiles that are missing or corrupt.
         """
-        if min(width_px, height_px, downsample) <= 0:
-            raise HistogateError("The width, the height and the downsample must be above 0.")
+        if not (width_px >= 1 and height_px >= 1 and downsample > 0):
+            raise HistogateError("The width and the height must be at least 1 pixel, and the downsample above 0.")
         columns, rows = (max(1, round(side / downsample)) for side in (width_px, height_px))
         if columns * rows > MAX_FRAME_PIXELS:
             raise HistogateError(f"One read gives at most {MAX_FRAME_PIXELS:,} pixels. Give a larger downsample.")

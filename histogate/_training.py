@@ -15,7 +15,7 @@ from worker.config.settings import Settings
 from worker.local.training import LabeledImages, TrainingOptions, train_model
 from worker.local.validation import validate_model
 
-PATH_OPTIONS = ("encoder", "kather")
+PATH_OPTIONS = ("encoder", "kather", "other_organs")
 
 
 def train(
@@ -38,7 +38,10 @@ def train(
         HistogateError: The manifest or its images cannot give a model.
     """
     options |= {name: as_path(options[name]) for name in PATH_OPTIONS if options.get(name)}
-    settings, chosen = settings_with(tissue=tissue), TrainingOptions(**options)
+    if isinstance(options.get("hlac"), str):
+        options["hlac"] = [options["hlac"]]
+    settings = settings_with(tissue=tissue, device=options.pop("device", None))
+    chosen = TrainingOptions(**options)
     _check_shares(chosen.miss_rate, chosen.false_alarm_rate, chosen.prevalence)
     trained = train_model(_labeled(manifest, mpp, settings), as_path(out), settings, chosen, warn=warnings.warn)
     _warn_of_left_out(len(trained.left_out))

@@ -2,9 +2,10 @@
 
 import json
 import re
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import date
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -77,12 +78,49 @@ def test_patches_have_features(result):
     assert result.patches.features.any(axis=1).all()
 
 
+def test_each_column_of_patches_has_one_dimension_as_pandas_needs(result):
+    assert {result.patches[name].ndim for name in result.patches.dtype.names} == {1}
+
+
+def test_chosen_patches_keep_their_own_features(result):
+    is_chosen = result.patches.malignancy > 0.9
+    assert np.array_equal(result.patches[is_chosen].features, result.patches.features[is_chosen])
+
+
+def test_patches_whose_features_were_dropped_have_empty_vectors(model, tmp_path):
+    patches = histogate.analyze(still(tmp_path), model, features=False).patches
+    assert patches.features.shape == (len(patches), 0)
+
+
+def test_a_result_as_plain_data_is_its_record(result):
+    assert asdict(result) == asdict(result.record)
+
+
+def test_a_pixel_size_from_numpy_gives_a_plain_record(model, tmp_path):
+    Image.fromarray(synthetic_field(0, lesion=True)).save(tmp_path / "field.png")
+    assert json.dumps(asdict(histogate.analyze(tmp_path / "field.png", model, np.float32(1))))
+
+
+def test_a_read_of_less_than_a_pixel_is_refused(tmp_path):
+    with pytest.raises(histogate.HistogateError, match="at least 1 pixel"):
+        histogate.open_slide(still(tmp_path)).read(0, 0, 0.5, 0.5)
+
+
+@pytest.mark.parametrize("options", [{"device": "cpu"}, {"hlac": "image=gray"}, {"other_organs": "others.csv"}])
+def test_training_takes_options_as_they_are_typed(tmp_path, monkeypatch, options):
+    monkeypatch.setattr("histogate._training.train_model", train_model := Mock(return_value=Mock(left_out={})))
+    histogate.train("manifest.csv", tmp_path, **options)
+    _, _, settings, chosen = train_model.call_args.args
+    expected = {"device": "cpu", "hlac": ["image=gray"], "other_organs": Path("others.csv")}
+    assert [(vars(settings) | vars(chosen))[name] for name in options] == [expected[name] for name in options]
+
+
 def test_a_notebook_gets_a_picture(result):
     assert result._repr_png_().startswith(b"\x89PNG")
 
 
-def test_text_stays_text_in_a_notebook(result):
-    assert "&lt;script&gt;" in replace(result, tissue="<script>")._repr_html_()
+def test_text_stays_text_in_a_notebook(model, tmp_path):
+    assert "&lt;script&gt;" in histogate.analyze(still(tmp_path), model, tissue="<script>")._repr_html_()
 
 
 def test_an_opened_slide_keeps_its_given_pixel_size(model, tmp_path):
@@ -94,7 +132,12 @@ def test_an_opened_slide_keeps_its_given_pixel_size(model, tmp_path):
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
-    [({"path": "absent.svs"}, "does not exist"), ({"mpp": 0}, "µm per pixel"), ({"model": "liver"}, "shipped model")],
+    [
+        ({"path": "absent.svs"}, "does not exist"),
+        ({"path": "~absent.svs"}, "does not exist"),
+        ({"mpp": 0}, "µm per pixel"),
+        ({"model": "liver"}, "shipped model"),
+    ],
 )
 def test_a_mistake_is_named(model, tmp_path, arguments, words):
     with pytest.raises(histogate.HistogateError, match=words):
