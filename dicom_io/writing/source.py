@@ -2,7 +2,7 @@
 
 import re
 from datetime import date
-from typing import Any
+from typing import TypedDict
 
 import highdicom as hd
 from pydicom import Dataset, FileMetaDataset, uid
@@ -49,8 +49,20 @@ def device_uid(model: ModelIdentity) -> str:
     return str(uid.generate_uid(entropy_srcs=[PRODUCT, model.hash]))
 
 
-def own_series(number: int, model: ModelIdentity) -> dict[str, Any]:
+class OwnSeries(TypedDict):
     """highdicom's arguments for a new object in a series of its own."""
+
+    series_instance_uid: str
+    series_number: int
+    sop_instance_uid: str
+    instance_number: int
+    manufacturer: str
+    manufacturer_model_name: str
+    software_versions: str
+    contributing_equipment: list[hd.ContributingEquipment]
+
+
+def own_series(number: int, model: ModelIdentity) -> OwnSeries:
     equipment = hd.ContributingEquipment(
         manufacturer=PRODUCT,
         purpose_of_reference=codes.DCM.ProcessingEquipment,

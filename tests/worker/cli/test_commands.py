@@ -14,7 +14,6 @@ import openslide
 import pydicom.data
 import pytest
 from PIL import Image
-from worker.cli.analyzing import analyze_inputs
 
 from pipeline.analysis import analyze
 from pipeline.encoders.runtime import has_gpu
@@ -24,7 +23,10 @@ from tests.support.servers import Orthanc, program
 from tests.support.service import histogate, invoke, json_lines
 from tests.support.slides import Level, difference, open_slide, pixels_of
 from tests.support.waiting import eventually, free_port
+from worker.analysis.model_cache import Models
+from worker.config.settings import Settings
 from worker.intake.files.inputs import find_inputs
+from worker.local.analysis import Analyzer
 
 
 def analyzed(model_dir, *arguments):
@@ -186,7 +188,7 @@ def test_the_usual_mistakes_get_a_message_and_no_traceback(service, tmp_path, le
 def test_stopping_does_not_wait_for_the_slide_in_hand(monkeypatch, tmp_path, model, lesion_slide):
     started, cancelled = threading.Event(), threading.Event()
 
-    def endless_for_slides(slide, model, progress, tissue):
+    def endless_for_slides(slide, model, progress, *others):
         if slide.is_whole_slide:
             started.set()
             try:
@@ -194,12 +196,13 @@ def test_stopping_does_not_wait_for_the_slide_in_hand(monkeypatch, tmp_path, mod
             except CancelledError:
                 cancelled.set()
                 raise
-        return analyze(slide, model, progress, tissue)
+        return analyze(slide, model, progress, *others)
 
     monkeypatch.setattr("pipeline.batch.analyze", endless_for_slides)
     Image.fromarray(synthetic_field(0, lesion=False)).save(tmp_path / "first.png")
-    records = analyze_inputs(find_inputs([tmp_path / "first.png"]) + find_inputs(lesion_slide), model, None, None, None)
-    assert next(records)["status"] == "analyzed"
+    settings, inputs = Settings(threads=2), find_inputs([tmp_path / "first.png"]) + find_inputs(lesion_slide)
+    records = Analyzer(settings, Models(settings), None, model).analyze_all(inputs, None, lambda _share: None, print)
+    assert next(records).status == "analyzed"
     started.wait()
     records.close()
     assert cancelled.is_set()

@@ -1,7 +1,7 @@
 """Random runs of everything that happens to a scan, with the design's rules checked after each step.
 
 Each scan is a tiny pyramid in a shade of its own, so a result's picture tells whose pixels were read. For a long run
-with fresh seeds: RANDOM_RUNS=200 pytest tests/worker/test_random_runs.py --timeout 0
+with fresh seeds: RANDOM_RUNS=200 pytest tests/worker/lifecycle/test_random_runs.py --timeout 0
 """
 
 import io
