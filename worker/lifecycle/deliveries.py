@@ -12,7 +12,7 @@ from worker.config.settings import Settings
 from worker.context import Context
 from worker.lifecycle.claims import Machine, due_in
 from worker.lifecycle.leases import backoff_s
-from worker.lifecycle.scans import IN_USE, lock_scan, lock_series
+from worker.lifecycle.scans import IN_USE, lock_scan, lock_series, raise_version
 from worker.storage.file_names import SLIDE
 from worker.storage.history import record_event
 from worker.storage.reasons import DeliveryReason, ReviewReason
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 AWAITING_RELEASE, QUEUED, RUNNING, DELIVERED, REFUSED, CANCELLED, TO_REMOVE = DeliveryStatus
 TRANSITIONS = {
-    AWAITING_RELEASE: {QUEUED, CANCELLED, TO_REMOVE},
+    AWAITING_RELEASE: {AWAITING_RELEASE, QUEUED, CANCELLED, TO_REMOVE},
     QUEUED: {AWAITING_RELEASE, QUEUED, RUNNING, DELIVERED, REFUSED, CANCELLED, TO_REMOVE},
     RUNNING: {QUEUED, DELIVERED, REFUSED, CANCELLED, TO_REMOVE},
     DELIVERED: {QUEUED, TO_REMOVE},
@@ -161,8 +161,10 @@ def offer_again(connection: Connection, which: ColumnElement[bool]) -> None:
 
 
 def hold_for_review(connection: Connection, scan_id: int, reason: str) -> None:
-    which = of_scan(scan_id) & having(QUEUED, REFUSED) & (deliveries.c.destination != WEBHOOK)
-    DELIVERIES.move(connection, which, AWAITING_RELEASE, reason=reason)
+    which = of_scan(scan_id) & having(AWAITING_RELEASE, QUEUED, REFUSED) & (deliveries.c.destination != WEBHOOK)
+    if DELIVERIES.move(connection, which, AWAITING_RELEASE, reason=reason):
+        # Whoever releases it must have seen the reason.
+        raise_version(connection, scan_id)
 
 
 def stop_running(connection: Connection) -> None:

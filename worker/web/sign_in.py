@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from worker.auth.tokens import close_session, find_user, open_session
+from worker.auth.tokens import close_session, open_session
 from worker.web.access import COOKIE, OwnContext, own_page
 from worker.web.pages import render
 
@@ -18,12 +18,6 @@ Wanted = Annotated[str, Query(alias="next")]
 def follow_link(request: Request, context: OwnContext, link: str = "", wanted: Wanted = "") -> Response:
     if not link:
         return render(request, "sign_in", has_expired=bool(wanted) and COOKIE in request.cookies)
-    with context.database.read() as connection:
-        is_used_up = find_user(connection, link, "link", "token") is None
-        is_signed_in = find_user(connection, request.cookies.get(COOKIE, ""), "session") is not None
-    # As after a double click on the link.
-    if is_used_up and is_signed_in:
-        return RedirectResponse(own_page(wanted) or "/", 303)
     return sign_in(request, context, link, wanted)
 
 

@@ -16,6 +16,7 @@ from tests.support.servers import Archive, Endpoint
 from tests.support.slides import Level, only_level, still
 from worker.auth.tokens import Role, User, issue_token
 from worker.delivery.task import DeliveryTask
+from worker.operating.waiting import Window
 from worker.processes.sweep import Sweep
 from worker.upkeep.retention import purge
 from worker.web.server import create_app
@@ -244,7 +245,7 @@ def test_each_removal_is_confirmed_by_itself(misfiled):
 
 
 def test_removals_are_listed_with_their_uids_however_much_else_is(misfiled, archive, monkeypatch):
-    monkeypatch.setattr("worker.operating.overview.SHOWN", 1)
+    monkeypatch.setattr("worker.operating.overview.queue_state.__defaults__", (Window(limit=1),))
     uid = archive.reports[0].SOPInstanceUID
     assert misfiled.run("status").stdout.count(uid) == 2
     assert [console(misfiled).get(page).text.count(uid) for page in ("/queue", "/slides/1")] == [2, 2]

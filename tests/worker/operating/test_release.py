@@ -43,3 +43,11 @@ def test_a_later_doubt_does_not_revive_a_declined_report(lab):
     with lab.context.database.write() as connection:
         hold_for_review(connection, 1, "Whose?")
     assert state_of(lab).to_release == []
+
+
+def test_a_page_from_before_a_doubt_releases_nothing(lab):
+    (seen,) = state_of(lab).to_release
+    with lab.context.database.write() as connection:
+        hold_for_review(connection, 1, "Whose?")
+    assert lab.run("release", 1, "--if-version", seen.version).exit_code == 1
+    assert [entry.reason for entry in state_of(lab).to_release] == ["Whose?"]
