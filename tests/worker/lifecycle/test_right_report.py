@@ -245,10 +245,10 @@ def test_each_removal_is_confirmed_by_itself(misfiled):
 
 
 def test_removals_are_listed_with_their_uids_however_much_else_is(misfiled, archive, monkeypatch):
-    monkeypatch.setattr("worker.operating.overview.queue_state.__defaults__", (Window(limit=1),))
+    monkeypatch.setattr("worker.operating.overview.FIRST_ROWS", Window(limit=1))
     uid = archive.reports[0].SOPInstanceUID
     assert misfiled.run("status").stdout.count(uid) == 2
-    assert [console(misfiled).get(page).text.count(uid) for page in ("/queue", "/slides/1")] == [2, 2]
+    assert [console(misfiled).get(page).text.count(f"{uid}\n") for page in ("/queue", "/slides/1")] == [2, 2]
 
 
 def test_a_slide_says_that_its_model_is_gone_and_goes_on_when_it_is_back(lab, tmp_path, model_dir):
