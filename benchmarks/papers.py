@@ -43,8 +43,8 @@ def recipe_for(encoder):
     return PRESETS["paper"].model_copy(update=changes)
 
 
-def kather(encoder, runtime):
-    classes = kather_tiles(DATA / "kather2016")
+def kather(encoder, runtime, tile_step=1):
+    classes = [paths[::tile_step] for paths in kather_tiles(DATA / "kather2016")]
     return tile_features([path for paths in classes for path in paths], recipe_for(encoder), runtime, silently), list(
         map(len, classes)
     )
@@ -73,14 +73,14 @@ def at_most(rows, per_patient):
     return [row for own in patients for row in own[:: -(-len(own) // per_patient)]]
 
 
-def filter_comparison(encoder, pool, runtime, per_patient):
+def filter_comparison(encoder, pool, runtime, per_patient, tile_step):
     """BreaKHis at 100×, over the five official folds, which put some case numbers on both sides."""
     rows = at_most(read_rows(DATA / "breakhis", magnification=100), per_patient)
-    recipe = fit_scale(recipe_for(encoder), inspect_rows(rows, open_image, runtime.threads, silently))
+    recipe = fit_scale(recipe_for(encoder), inspect_rows(rows, open_image, runtime.threads, silently)[0])
     extractor = Extractor(recipe, open_encoder(recipe, runtime), None)
     examples = measure_rows(rows, open_image, extractor, runtime.threads, silently, [extractor.encoder.precision])
     print(f"{len(rows)} images of {len({row.patient for row in rows})} patients, in {extractor.encoder.precision}")
-    features, sizes = kather(encoder, runtime)
+    features, sizes = kather(encoder, runtime, tile_step)
     folds = [
         {row.path for row in read_rows(DATA / "breakhis", fold=path)} for path in sorted(DATA.glob("breakhis/folds/*"))
     ]
@@ -155,6 +155,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--compare-inception", action="store_true", help="only compare the filters, with Inception")
     parser.add_argument("--images-per-patient", type=int, help="the most that the comparison takes")
+    parser.add_argument("--tile-step", type=int, default=1, help="the comparison takes every so many of Kather's tiles")
     parser.add_argument("--precision", choices=["float32", "int8"], default="float32", help="of the comparison")
     options = parser.parse_args()
     print_hardware()
@@ -165,7 +166,7 @@ def main():
             for encoder in PUBLISHED:
                 filter_table(encoder, pool)
             hlac_comparison(pool)
-        filter_comparison(compared, pool, runtime, options.images_per_patient)
+        filter_comparison(compared, pool, runtime, options.images_per_patient, options.tile_step)
 
 
 if __name__ == "__main__":

@@ -26,8 +26,8 @@ KATHER_MPP = 0.495
 
 
 @cache
-def shipped(name):
-    return Model(SHIPPED_MODELS[name], Runtime(precision="float32"))
+def shipped(name, precision="float32"):
+    return Model(SHIPPED_MODELS[name], Runtime(precision=precision))
 
 
 def measured(path, mpp, model):
@@ -60,14 +60,14 @@ def rows_of(name):
     return read_manifest(DATA / name / "manifest.csv")
 
 
-def glas(_atlas):
-    """The odd-numbered patients were in view while the method was chosen, and the even-numbered were not."""
+def glas(_options):
+    """The method was chosen on the odd-numbered patients, and the organ check's weights on all."""
     for title, remainder in (("odd", 1), ("even", 0)):
         rows = [row for row in rows_of("glas") if int(row.patient) % 2 == remainder]
         print_shipped("colon", f"GlaS, {title} patients", rows)
 
 
-def organs(_atlas):
+def organs(_options):
     tiles = sorted(DATA.glob("kather2016/*/*.*"))[::10]
     labels = (Label.MALIGNANT if "TUMOR" in tile.parent.name.upper() else Label.BENIGN for tile in tiles)
     kather = [Row("", tile, label, tile.name, mpp=KATHER_MPP) for tile, label in zip(tiles, labels, strict=True)]
@@ -78,18 +78,19 @@ def organs(_atlas):
     print_shipped("breast", "Kather, every tenth", kather)
 
 
-def held_out(atlas):
+def held_out(options):
     """Each fold leaves out one harmless colon case, and its share of EBHI's patients."""
     with TemporaryDirectory() as folder:
-        write_manifests(atlas, Path(folder))
+        write_manifests(options.atlas, Path(folder))
         rows, others = (read_manifest(Path(folder) / f"{name}.csv") for name in ("colon", "other-organs"))
     description, model = Description(name="fold", training_data="EBHI"), shipped("colon")
     training = Training(PRESETS["travel"], description, open_file, Runtime(), other_organs=others)
     recipe, relevance, examples = training.measure(rows)
     fit = training.fitter(recipe, relevance)
-    slides = [row for row in listed(atlas) if row["organ"] == GUT[0]]
+    slides = [row for row in listed(options.atlas) if row["organ"] == GUT[0]]
     harmless = [row for row in slides if row["label"] == "benign"]
-    neoplasms = {row["path"].stem: measured(row["path"], None, model) for row in slides if row not in harmless}
+    for_slides = shipped("colon", options.slide_precision)
+    neoplasms = {row["path"].stem: measured(row["path"], None, for_slides) for row in slides if row not in harmless}
     stills = [row for row in rows if row.patient.startswith("ebhi")]
     patients, trials, lines = sorted({row.patient for row in stills}), [], []
     for fold, case in enumerate(harmless):
@@ -97,7 +98,7 @@ def held_out(atlas):
         with thread_pool(1):
             card, heads = fit([one for one in examples if one.row.patient not in left_out and one.views[0]])
         trials += try_stills([row for row in stills if row.patient in left_out], model, card, heads)
-        found = [measured(case["path"], None, model), *neoplasms.values()]
+        found = [measured(case["path"], None, for_slides), *neoplasms.values()]
         lines.append([case["path"].stem, *(_score(assessed(own, card, heads, is_still=False)) for own in found)])
     print_figures("colon, EBHI held out", trials)
     line("Harmless case left out", "Its score", *neoplasms)
@@ -105,10 +106,10 @@ def held_out(atlas):
         line(*cells)
 
 
-def stains(atlas):
+def stains(options):
     """No slide of another stain took part in training."""
-    model = shipped("colon")
-    found = [measured(row["path"], None, model) for row in listed(atlas) if row["stain"] != "H&E"]
+    model = shipped("colon", options.slide_precision)
+    found = [measured(row["path"], None, model) for row in listed(options.atlas) if row["stain"] != "H&E"]
     familiar = [bool(assessed(own, model.card, model.bundle.heads, is_still=False).familiar) for own in found]
     print(f"colon: {np.sum(familiar)} of {len(familiar)} slides of other stains are familiar.")
 
@@ -122,10 +123,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("atlas", type=Path, help="the atlas's slides, exported at 2 µm/px")
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(parts)}")
+    parser.add_argument("--slide-precision", choices=["float32", "int8"], default="float32")
     options = parser.parse_args()
     line("Model and images", "Images", *FIGURES)
     for name in options.parts or parts:
-        parts[name](options.atlas)
+        parts[name](options)
 
 
 if __name__ == "__main__":

@@ -24,9 +24,7 @@ Config = Annotated[Path | None, typer.Option(help="A TOML settings file.", envva
 DataDir = Annotated[Path | None, typer.Option(help="Holds the spool and the embedded database.", metavar="DIR")]
 ModelDir = Annotated[
     Path | None,
-    typer.Option(
-        "--model", help="A bundle's folder, or the shipped model `breast`, which is the default.", metavar="MODEL"
-    ),
+    typer.Option("--model", help="A bundle's folder, or a shipped model: `breast` or `colon`.", metavar="MODEL"),
 ]
 Device = Annotated[Literal["auto", "cpu", "cuda"] | None, typer.Option(help="Where the network runs.")]
 Mpp = Annotated[float | None, typer.Option(help="µm per pixel, for images that do not state it.", min=0.01, max=100)]

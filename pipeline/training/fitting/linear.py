@@ -28,11 +28,11 @@ class Side(NamedTuple):
         return cls(np.concatenate([field.features for field in fields]), weights * total / weights.sum())
 
 
-def fit_linear(positive: Sequence[Side], negative: Sequence[Side]) -> Svm:
+def fit_linear(positive: Sequence[Side], negative: Sequence[Side], ridge: float = RIDGE) -> Svm:
     features, weights = (np.concatenate(column) for column in zip(*positive, *negative, strict=True))
     is_positive = np.arange(len(weights)) < sum(len(side.weights) for side in positive)
     mean, spread = features.mean(axis=0), features.std(axis=0)
     scale = np.maximum(spread, 0.1 * np.median(spread) + 1e-9) * len(mean) ** 0.5
-    regression = LogisticRegression(C=1 / (RIDGE * len(weights)), max_iter=1000)
+    regression = LogisticRegression(C=1 / (ridge * len(weights)), max_iter=1000)
     regression.fit((features - mean) / scale, is_positive, weights / weights.mean())
     return Svm.linear(mean, regression.coef_[0] / scale, regression.intercept_[0])

@@ -22,13 +22,11 @@ from pipeline.training.fitting.svm import FOLD_COUNT, Problem
 from pipeline.training.progress import Track
 from pipeline.training.seed import SEED
 
-TILES_PER_CLASS = 625
-
 
 def filter_tiles(name: FilterName, class_sizes: Sequence[int], seed: int = SEED) -> tuple[Integers, Mask]:
     """Table I: Fn calls the first n classes relevant, and samples the larger side down to the smaller."""
     relevant_count, random = int(name[1]), np.random.default_rng(seed)
-    side_size = min(relevant_count, len(KATHER_CLASSES) - relevant_count) * TILES_PER_CLASS
+    side_size = min(relevant_count, len(KATHER_CLASSES) - relevant_count) * min(class_sizes)
     chosen, starts = [], np.cumsum([0, *class_sizes])
     for index, size in enumerate(class_sizes):
         classes_on_side = relevant_count if index < relevant_count else len(KATHER_CLASSES) - relevant_count

@@ -23,10 +23,14 @@ from pipeline.training.fitting.svm import calibrated, patient_folds
 # What the harmless slides weigh beside all stills. They show muscle, ulcers and edges, but only on one side, so they
 # also teach their lab's look. A slide follows the worst of hundreds of windows, and needs them far more than a still.
 SLIDES_IN_STILL_CLASSIFIER, SLIDES_IN_SLIDE_CLASSIFIER = 0.03, 1.0
+# Other organs count as both malignant and harmless, so that the look of their lab argues for neither.
+OTHERS_IN_STILL_CLASSIFIER = 0.05
 # With fewer, a fold could lack the class.
 MIN_STILL_PATIENTS = 3
 # The organ check refuses this share of new patients' stills, over all their views.
-OWN_ORGAN_REFUSED = 0.02
+OWN_ORGAN_REFUSED, ORGAN_RIDGE = 0.025, 1e-4
+# What cancers, harmless stills and harmless slides weigh in it. Cancers are the most like another organ.
+OWN_ORGAN_WEIGHTS = (1.5, 0.5, 0.5)
 
 
 def fit_travel_model(
@@ -38,6 +42,7 @@ def fit_travel_model(
 ) -> tuple[Card, Heads]:
     stills = Samples.of([example for example in examples if not example.is_whole_slide])
     slides = Samples.of([example for example in examples if example.is_whole_slide]).fields
+    others = Samples.of(other_organs).fields
     is_malignant = stills.labeled(Label.MALIGNANT)
     patient_counts = [len(set(stills.patients[side])) for side in (is_malignant, ~is_malignant)] if stills.rows else [0]
     if min(patient_counts) < MIN_STILL_PATIENTS:
@@ -49,16 +54,17 @@ def fit_travel_model(
         return [Side.of(slides, total)] if slides else []
 
     def still_classifier(own: Samples) -> Svm:
-        malignant, harmless = _sides(own, np.ones(len(own.rows)))
-        return fit_linear([malignant], [harmless, *harmless_slides(SLIDES_IN_STILL_CLASSIFIER)])
+        malignant, harmless = _sides(own)
+        neither = [Side.of(others, OTHERS_IN_STILL_CLASSIFIER)] if others else []
+        return fit_linear([malignant, *neither], [harmless, *neither, *harmless_slides(SLIDES_IN_STILL_CLASSIFIER)])
 
     def organ_check(own: Samples) -> Svm:
-        others = Side.of(Samples.of(other_organs).fields, 2)
-        return fit_linear([others], [*_sides(own, np.ones(len(own.rows))), *harmless_slides(1)])
+        own_organ = [*_sides(own, totals=OWN_ORGAN_WEIGHTS[:2]), *harmless_slides(OWN_ORGAN_WEIGHTS[2])]
+        return fit_linear([Side.of(others, sum(OWN_ORGAN_WEIGHTS))], own_organ, ORGAN_RIDGE)
 
     malignant, harmless = _sides(stills, _equal_subtypes(stills))
     other_organ = None
-    if other_organs:
+    if others:
         limit = np.quantile(_out_of_fold(stills, organ_check), 1 - OWN_ORGAN_REFUSED)
         other_organ = calibrated(organ_check(stills), 1, -float(limit))
     log_odds = _out_of_fold(stills, still_classifier)
@@ -74,10 +80,13 @@ def fit_travel_model(
     return complete_model(examples, recipe, description, heads, (log_odds, is_malignant))
 
 
-def _sides(stills: Samples, weights: Floats) -> list[Side]:
-    """The malignant and the harmless, which weigh one half each."""
+def _sides(stills: Samples, weights: Floats | None = None, totals: tuple[float, float] = (0.5, 0.5)) -> list[Side]:
+    """The malignant and the harmless."""
     is_malignant = stills.labeled(Label.MALIGNANT)
-    return [Side.of(stills.where(side).fields, 0.5, weights[side]) for side in (is_malignant, ~is_malignant)]
+    return [
+        Side.of(stills.where(side).fields, total, None if weights is None else weights[side])
+        for side, total in zip((is_malignant, ~is_malignant), totals, strict=True)
+    ]
 
 
 def _equal_subtypes(stills: Samples) -> Floats:
