@@ -5,8 +5,6 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-
 from benchmarks.colon_data import GUT, listed, write_manifests
 from benchmarks.common import DATA, line
 from pipeline.analysis import Model, assess_fields, measure_slide, thread_pool
@@ -106,20 +104,12 @@ def held_out(options):
         line(*cells)
 
 
-def stains(options):
-    """No slide of another stain took part in training."""
-    model = shipped("colon", options.slide_precision)
-    found = [measured(row["path"], None, model) for row in listed(options.atlas) if row["stain"] != "H&E"]
-    familiar = [bool(assessed(own, model.card, model.bundle.heads, is_still=False).familiar) for own in found]
-    print(f"colon: {np.sum(familiar)} of {len(familiar)} slides of other stains are familiar.")
-
-
 def _score(assessment):
     return f"{assessment.malignancy or 0:.2f}{'' if assessment.familiar else ' (unfamiliar)'}"
 
 
 def main():
-    parts = {part.__name__: part for part in (glas, organs, held_out, stains)}
+    parts = {part.__name__: part for part in (glas, organs, held_out)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("atlas", type=Path, help="the atlas's slides, exported at 2 µm/px")
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(parts)}")

@@ -49,3 +49,8 @@ def test_a_real_adenoma_shows_a_score_but_no_verdict(colon, data):
     found = analyze(open_file(data / "atlas/small/tubularadenoma-flat-HE.tiff", None), colon, tissue="rectum")
     assert found.malignancy is not None
     assert found.verdict == "indeterminate"
+
+
+@pytest.mark.parametrize("name", ["helicobacterpylori-IHC", "metaplasia-trypsin"])
+def test_another_stain_gets_no_score(colon, data, name):
+    assert analyze(open_file(data / f"atlas/small/{name}.tiff", None), colon, tissue="colon").malignancy is None
