@@ -17,6 +17,9 @@ from tests.support.service import Service, histogate
 from worker.storage.tables import now
 
 YEARS = 3
+# A name is three of these, so that some parts of names are rare and others are everywhere.
+SYLLABLES = "mulbersonkavlinrostanwegdorfiehamnovpetgarschyil"
+NAME = " || ".join(f"SUBSTR('{SYLLABLES}', CAST(i / {step} % 16 * 3 + 1 AS INTEGER), 3)" for step in (2, 32, 512))
 # Plain SQL that both databases run. Scores and attributes are spread by multiplying the row's number.
 FILL = """
 CREATE TEMPORARY TABLE n AS WITH RECURSIVE c(i) AS (SELECT CAST(1 AS BIGINT) UNION ALL SELECT i + 1 FROM c
@@ -25,7 +28,7 @@ WHERE i < {count}) SELECT i, (i * 7919 % 100003) / 100003.0 AS score, {moment} A
 verdict FROM c;
 
 INSERT INTO studies (id, study_uid, patient_id, patient_name, accession) SELECT i, '1.' || i, 'P' || (i / 2),
-'Synthetic^' || i, 'A' || i FROM n WHERE i <= {count} / 4 + 1;
+{name}, 'A' || i FROM n WHERE i <= {count} / 4 + 1;
 
 INSERT INTO slides (id, study_id, source, is_whole_slide, container_id, sender, received_at, active_at,
 status, priority, deliver, unsettled, incomplete, state, finished_at, purged_at, result_id, verdict,
@@ -47,7 +50,8 @@ INSERT INTO regions (result_id, rank, kind, malignancy, area_mm2, outline_px) SE
 score, 1, '[[0, 0], [9, 0], [9, 9]]' FROM n WHERE verdict <> 'benign';
 
 INSERT INTO deliveries (result_id, destination, artifact, refusals, status, priority, attempts, created_at,
-due_at) SELECT i, 'pacs', 'report.dcm', 0, 'delivered', 2, 1, at, at FROM n;
+due_at) SELECT i, 'pacs', 'report.dcm', 0, CASE WHEN i % 499 = 0 THEN 'awaiting_release'
+ELSE 'delivered' END, 2, 1, at, at FROM n;
 
 INSERT INTO diagnoses (id, accession, container_id, patient_id, match_key, accession_key, label, standing, source,
 recorded_by, recorded_at) SELECT i, 'A' || i, '', '', 'a a' || i, 'a a' || i, CASE WHEN i % 997 = 0 THEN 'normal'
@@ -56,6 +60,24 @@ WHERE i <= {count} / 4 + 1;
 
 INSERT INTO slide_diagnoses (id, accession_key, barcode_key, diagnosis_id, label) SELECT s.id, d.match_key,
 'b g' || s.id, d.id, d.label FROM slides s JOIN diagnoses d ON d.id = s.study_id;
+
+INSERT INTO slide_cases (id, case_id) SELECT i, CASE WHEN i < 4 THEN 1 ELSE i / 4 * 4 END FROM n;
+
+INSERT INTO cases (id, place, tissues, needs_rescan, taken_by) SELECT id, CASE WHEN is_open THEN -2 - worst
+ELSE 8589934592.0 - id END, CASE WHEN NOT is_open THEN NULL WHEN id % 28 = 0 THEN 'colon' WHEN id % 7 = 1
+THEN 'colon' || {semicolon} || 'skin' ELSE 'organ ' || (id % 23) END, is_open AND id % 37 = 0, CASE WHEN is_open
+AND id % 997 = 0 THEN 'benchmark' END FROM (SELECT MIN(id) AS id, MAX(suspicion) AS worst,
+study_id % 100 < {open_percent} AS is_open FROM slides GROUP BY study_id) c;
+
+INSERT INTO case_texts (id, words) SELECT c.id, LOWER(t.accession || ' g' || c.id || ' g' || (c.id + 1) || ' g' ||
+(c.id + 2) || ' g' || (c.id + 3) || ' ' || t.patient_id || ' ' || REPLACE(t.patient_name, '^', ' ')) FROM cases c
+JOIN slides s ON s.id = c.id JOIN studies t ON t.id = s.study_id;
+
+INSERT INTO sign_offs (id, seen, finding, agrees, comment, signed_by, signed_at) SELECT c.id, '', 'benign', true, '',
+'benchmark', s.received_at FROM cases c JOIN slides s ON s.id = c.id WHERE c.place > 0;
+
+INSERT INTO signed_slides (sign_off_id, slide_id, result_id) SELECT m.case_id, m.id, m.id FROM slide_cases m
+JOIN sign_offs o ON o.id = m.case_id;
 
 INSERT INTO events (at, slide_id, kind) SELECT at, i, 'analyzed' FROM n;
 
@@ -69,7 +91,7 @@ INSERT INTO annotation_pictures (annotation_id, mpp, content) SELECT id, 1, '' F
 """
 
 
-def fill(lab, count):
+def fill(lab, count, open_percent):
     seconds_ago = f"({count} - i) * {YEARS * 365 * 86400 // count}"
     is_sqlite = lab.context.database.is_sqlite
     moment = (
@@ -81,8 +103,9 @@ def fill(lab, count):
         connection.execute(
             text("PRAGMA cache_size = -2000000" if is_sqlite else "SET session_replication_role = replica")
         )
+        parts = {"moment": moment, "name": f"{NAME} || '^Synthetic'", "semicolon": "';'"}
         for statement in FILL.split(";"):
-            connection.execute(text(statement.format(count=count, moment=moment)))
+            connection.execute(text(statement.format(count=count, open_percent=open_percent, **parts)))
         if not is_sqlite:
             connection.execute(text("SET session_replication_role = DEFAULT"))
     if not is_sqlite:
@@ -100,43 +123,59 @@ def requests(count):
     def day(back):
         return (now() - timedelta(back)).date()
 
+    def syllable():
+        return SYLLABLES[3 * chance.randrange(16) :][:3]
+
     def days(length):
         back = chance.randrange(length, YEARS * 365)
         return f"since={day(back)}&until={day(back - length + 1)}"
 
     return {
         "worklist": lambda: "/",
-        "a deep page": lambda: f"/?cursor={chance.random() * 0.6}_{count}",
-        "newest": lambda: "/?order=newest",
-        "patient": lambda: f"/?patient=P{chance.randrange(count // 8)}",
-        "accession": lambda: f"/?accession=A{chance.randrange(count // 4)}",
-        "barcode": lambda: f"/?barcode=G{chance.randrange(count)}",
-        "one day": lambda: f"/?{days(1)}",
-        "one month": lambda: f"/?{days(30)}",
-        "one year": lambda: f"/?{days(365)}",
-        "verdict": lambda: f"/?verdict={chance.choice(['benign', 'malignant', 'indeterminate'])}",
+        "worklist, a deep page": lambda: f"/?{chance.choice(['after', 'before'])}={-2 - 5 * chance.random()}_1",
+        **{f"worklist, {view}": lambda view=view: f"/?view={view}" for view in ("mine", "release", "rescan", "closed")},
+        "worklist, a tissue": lambda: f"/?tissue={chance.choice(['colon', 'skin', 'organ 3', 'none'])}",
+        "search, a number": lambda: f"/?q={chance.choice(['a', 'g', 'p', ''])}{chance.randrange(count // 8)}",
+        "search, a name": lambda: f"/?q={syllable()}{syllable()}+synth",
+        "search, a common part": lambda: f"/?q={chance.choice(['synthetic', syllable(), 'g1'])}",
+        "search, no match": lambda: f"/?q={chance.choice(['nobody', 'synthetica', 'synthetic+zzz'])}",
+        "search, two letters that no case has": lambda: "/?q=zq",
+        "slides": lambda: "/slides",
+        "a deep page": lambda: f"/slides?cursor={chance.random() * 0.6}_{count}",
+        "newest": lambda: "/slides?order=newest",
+        "patient": lambda: f"/slides?patient=P{chance.randrange(count // 8)}",
+        "accession": lambda: f"/slides?accession=A{chance.randrange(count // 4)}",
+        "barcode": lambda: f"/slides?barcode=G{chance.randrange(count)}",
+        "one day": lambda: f"/slides?{days(1)}",
+        "one month": lambda: f"/slides?{days(30)}",
+        "one year": lambda: f"/slides?{days(365)}",
+        "verdict": lambda: f"/slides?verdict={chance.choice(['benign', 'malignant', 'indeterminate'])}",
         "status": lambda: (
-            f"/?status={chance.choice(['failed', 'analyzed'])}&order={chance.choice(['newest', 'suspicion'])}"
+            f"/slides?status={chance.choice(['failed', 'analyzed'])}&order={chance.choice(['newest', 'suspicion'])}"
         ),
-        "anomalous": lambda: f"/?anomalous={chance.choice(['yes', 'no'])}",
-        "diagnosis": lambda: f"/?diagnosis={chance.choice(['normal', 'benign', 'malignant'])}",
+        "anomalous": lambda: f"/slides?anomalous={chance.choice(['yes', 'no'])}",
+        "diagnosis": lambda: f"/slides?diagnosis={chance.choice(['normal', 'benign', 'malignant'])}",
         "needs rescan": lambda: (
-            f"/?needs_rescan={chance.choice(['yes', 'no'])}&"
+            f"/slides?needs_rescan={chance.choice(['yes', 'no'])}&"
             + chance.choice(["", "order=newest", "sender=RARE", "verdict=malignant", days(30)])
         ),
-        "score": lambda: f"/?min_score={chance.choice([0.5, 0.99, 1])}",
-        "sender": lambda: f"/?sender={chance.choice(['RARE', 'SCANNER1', 'NONE'])}",
-        "model": lambda: f"/?model=model{chance.randrange(3)}",
-        "verdict, newest": lambda: f"/?verdict={chance.choice(['benign', 'malignant'])}&order=newest",
-        "verdict, sender and month": lambda: f"/?verdict=malignant&sender=SCANNER1&{days(30)}",
-        "verdict and patient": lambda: f"/?verdict=benign&patient=P{chance.randrange(count // 8)}",
-        "oldest": lambda: f"/?order=oldest&{chance.choice(['', 'model=model2', 'verdict=malignant'])}",
-        "model, newest": lambda: f"/?model=model{chance.randrange(3)}&order=newest",
-        "days, newest": lambda: f"/?{days(chance.choice([1, 30, 365]))}&order=newest",
-        "score, newest": lambda: f"/?min_score={chance.choice([0.5, 0.999, 1])}&order=newest",
-        "sender, newest": lambda: f"/?sender={chance.choice(['RARE', 'SCANNER1', 'NONE'])}&order=newest",
+        "score": lambda: f"/slides?min_score={chance.choice([0.5, 0.99, 1])}",
+        "sender": lambda: f"/slides?sender={chance.choice(['RARE', 'SCANNER1', 'NONE'])}",
+        "model": lambda: f"/slides?model=model{chance.randrange(3)}",
+        "verdict, newest": lambda: f"/slides?verdict={chance.choice(['benign', 'malignant'])}&order=newest",
+        "verdict, sender and month": lambda: f"/slides?verdict=malignant&sender=SCANNER1&{days(30)}",
+        "verdict and patient": lambda: f"/slides?verdict=benign&patient=P{chance.randrange(count // 8)}",
+        "oldest": lambda: f"/slides?order=oldest&{chance.choice(['', 'model=model2', 'verdict=malignant'])}",
+        "model, newest": lambda: f"/slides?model=model{chance.randrange(3)}&order=newest",
+        "days, newest": lambda: f"/slides?{days(chance.choice([1, 30, 365]))}&order=newest",
+        "score, newest": lambda: f"/slides?min_score={chance.choice([0.5, 0.999, 1])}&order=newest",
+        "sender, newest": lambda: f"/slides?sender={chance.choice(['RARE', 'SCANNER1', 'NONE'])}&order=newest",
         "filters that exclude each other": lambda: chance.choice(
-            ["/?verdict=benign&anomalous=yes", "/?verdict=benign&min_score=0.9", f"/?model=model0&since={day(30)}"]
+            [
+                "/slides?verdict=benign&anomalous=yes",
+                "/slides?verdict=benign&min_score=0.9",
+                f"/slides?model=model0&since={day(30)}",
+            ]
         ),
         "API": lambda: "/api/results?verdict=malignant&min_score=0.9",
         "slide": lambda: f"/slides/{chance.randrange(1, count)}",
@@ -147,12 +186,12 @@ def requests(count):
     }
 
 
-def measure(folder, count, database_url):
+def measure(folder, count, open_percent, database_url):
     lab, exported = Service(folder, database_url=database_url), []
     try:
-        fill(lab, count)
+        fill(lab, count, open_percent)
         lab.start("console")
-        token = lab.run("token", "issue", "benchmark").stdout.strip()
+        token = lab.run("token", "issue", "benchmark", "--role", "reviewer").stdout.strip()
         with httpx.Client(base_url=lab.url, headers={"Authorization": f"Bearer {token}"}, timeout=120) as client:
             times_s = {
                 name: [timed_s(lambda path=path: client.get(path()).raise_for_status()) for _ in range(41)][1:]
@@ -169,11 +208,12 @@ def measure(folder, count, database_url):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=1_000_000)
-    count = parser.parse_args().count
+    parser.add_argument("--open-percent", type=int, default=20, help="How many of the cases are open.")
+    options = parser.parse_args()
     print_hardware()
     with tempfile.TemporaryDirectory() as name, Postgres() as server:
         columns = [
-            measure(Path(name) / kind, count, url)
+            measure(Path(name) / kind, options.count, options.open_percent, url)
             for kind, url in (("sqlite", None), ("postgresql", server.new_database()))
         ]
     line("95th percentile, ms", "SQLite", "PostgreSQL")

@@ -11,7 +11,7 @@ from alembic.migration import MigrationContext
 from alembic.operations import Operations
 from sqlalchemy import Connection, TypeDecorator, create_engine
 
-from worker.storage.schema import metadata
+from worker.storage.schema import is_declared, metadata
 
 
 def apply_all_migrations(connection: Connection) -> None:
@@ -36,6 +36,7 @@ def run(connection: Connection) -> None:
     context.configure(
         connection=connection,
         target_metadata=metadata,
+        include_name=is_declared,
         render_as_batch=True,
         render_item=render_plain_type,
         process_revision_directives=number_in_order,

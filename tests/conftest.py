@@ -1,5 +1,6 @@
 import os
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -134,6 +135,13 @@ def stack(request):
 def archive():
     with Archive() as server:
         yield server
+
+
+@pytest.fixture
+def bare_lab(tmp_path, database):
+    """A site that analyzes nothing, and so needs no trained model."""
+    with closing(Service(tmp_path / "bare", **database)) as lab:
+        yield lab
 
 
 @pytest.fixture

@@ -42,6 +42,7 @@ from worker.config.sections import (
     Webhook,
 )
 
+OPEN_CASE_DAYS = 60
 PREFIX = "HISTOGATE_"
 OTHER_VARIABLES = {"CONFIG", "TEST_DATA"}
 
@@ -71,6 +72,7 @@ class Settings(BaseSettings):
     broker_url: str | None = Field(None, pattern=r"^rediss?://", repr=False)
     min_free_gb: NonNegativeFloat = 1
     retention_days: NonNegativeFloat = 14
+    open_case_days: NonNegativeFloat | None = None
     features_gb: NonNegativeFloat = 50
 
     ae_title: str = Field("HISTOGATE", pattern=f"^{AE_TITLE_PATTERN}$")
@@ -143,6 +145,12 @@ class Settings(BaseSettings):
         """None stands for the starter model."""
         of_rules = (folder for rule in self.rules for folder in (rule.model, rule.shadow_model) if folder)
         return list(dict.fromkeys([self.default_model, *of_rules]))
+
+    @property
+    def open_case_limit_days(self) -> float:
+        """A lab that keeps no pixels at all has to ask for those of open cases."""
+        by_default = OPEN_CASE_DAYS if self.retention_days else 0
+        return by_default if self.open_case_days is None else self.open_case_days
 
     @property
     def console_url(self) -> str:

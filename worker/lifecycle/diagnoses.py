@@ -6,7 +6,9 @@ from dataclasses import asdict
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from pipeline.model.card import Label
+from worker.lifecycle.cases import note_change
 from worker.lifecycle.matching import Candidate, Match, match_all
+from worker.lifecycle.signed_labels import apply_signed, signed_ids
 from worker.storage.database import batches, lock
 from worker.storage.diagnoses import IN_FORCE, Diagnosis, Source, Standing, find_diagnoses
 from worker.storage.identifiers import Identifiers, key_of
@@ -15,6 +17,8 @@ from worker.storage.states import RETIRED
 from worker.storage.tables import now, scans, studies
 
 KEYS_AT_ONCE = 2000
+# No scan has this key, so neither matching nor an import finds a sign-off's diagnosis.
+SIGNED_KEY = "signed"
 
 
 def lock_diagnoses(connection: Connection) -> None:
@@ -30,10 +34,22 @@ def add_diagnosis(connection: Connection, named: Identifiers, label: Label, sour
     return connection.execute(_ADD, asdict(named) | keys | columns).scalar_one()  # type: ignore[no-any-return]
 
 
+def add_signed_diagnosis(
+    connection: Connection, named: Identifiers, label: Label, scan_ids: Collection[int], actor: str
+) -> int:
+    """It is for these scans alone, and not for any that comes later. The caller holds the lock."""
+    diagnosis_id = add_diagnosis(connection, named, label, Source.SIGN_OFF, actor)
+    connection.execute(update(diagnoses).where(diagnoses.c.id == diagnosis_id).values(match_key=SIGNED_KEY))
+    connection.execute(update(slide_diagnoses).where(slide_diagnoses.c.id.in_(scan_ids)).values(signed_id=diagnosis_id))
+    apply_signed(connection, [diagnosis_id])
+    return diagnosis_id
+
+
 def end_diagnoses(connection: Connection, ids: Collection[int], standing: Standing, actor: str) -> None:
     """They stay as history. The caller holds the lock, and calls `rematch` before it commits."""
     ended = {"standing": standing, "ended_by": actor, "ended_at": now()}
     connection.execute(update(diagnoses).where(diagnoses.c.id.in_(ids)).values(ended))
+    apply_signed(connection, ids)
 
 
 def delete_diagnoses(connection: Connection, erased: Collection[Diagnosis]) -> None:
@@ -78,6 +94,8 @@ def rematch(connection: Connection, keys: Collection[str]) -> None:
         connection.execute(update(diagnoses).where(diagnoses.c.id == bindparam("row")), changed)
     if moved := [{"row": own, **new._asdict()} for own, new in matches.items() if new != candidates[own].match]:
         connection.execute(update(slide_diagnoses).where(slide_diagnoses.c.id == bindparam("row")), moved)
+        note_change(connection, scan_ids := [scan["row"] for scan in moved])
+        apply_signed(connection, signed_ids(connection, scan_ids))
 
 
 def diagnoses_in_force(connection: Connection, keys: Collection[str]) -> Iterator[Diagnosis]:

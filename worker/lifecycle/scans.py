@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, insert, select, update
 
 from dicom_io.header import Identity
+from worker.lifecycle.cases import note_change, note_filing
 from worker.lifecycle.diagnoses import forget_scans, match_scan
 from worker.storage.database import lock
 from worker.storage.history import NotFoundError, record_event
@@ -14,6 +15,7 @@ from worker.storage.reasons import ScanReason
 from worker.storage.rows import Result, ScanRow
 from worker.storage.states import OUT_OF_USE, RETIRED, UNDER_WAY, Priority, State, Status
 from worker.storage.tables import (
+    ANOMALOUS_SUSPICION,
     SKIPPED_SUSPICION,
     SUSPICION_OF_VERDICT,
     UNKNOWN_SUSPICION,
@@ -120,10 +122,14 @@ def move(connection: Connection, scan_id: int, state: State, reason: str | None 
     elif result.id != scan.result_id:
         changes |= {"verdict": result.verdict, "anomalous": result.anomalous, "model": result.model}
         changes |= {"score": result.malignancy, "needs_rescan": result.needs_rescan}
-        changes["suspicion"] = SUSPICION_OF_VERDICT[result.verdict] + (result.malignancy or 0)
+        changes["suspicion"] = _suspicion(result)
     _change(connection, scan_id, **changes | columns)
     if "study_id" in columns or (state in RETIRED) != (scan.state in RETIRED):
         match_scan(connection, scan_id)
+    if "study_id" in columns:
+        note_filing(connection, [scan_id])
+    elif state != State.RUNNING:
+        note_change(connection, [scan_id])
     record_event(connection, state if state == State.REANALYSIS_FAILED else state.status, scan_id, reason)
 
 
@@ -167,6 +173,7 @@ def explain_wait(connection: Connection, scan: ScanRow, reason: str) -> None:
 
 def mark_complete(connection: Connection, scan_id: int, input_key: str | None, *, incomplete: bool) -> None:
     _change(connection, scan_id, unsettled=False, incomplete=incomplete, input_key=input_key)
+    note_change(connection, [scan_id])
 
 
 def note_pixels_back(connection: Connection, scan_id: int) -> None:
@@ -184,6 +191,7 @@ def raise_version(connection: Connection, scan_id: int) -> None:
 
 def mark_urgent(connection: Connection, scan_id: int) -> None:
     _change(connection, scan_id, priority=Priority.URGENT)
+    note_change(connection, [scan_id])
 
 
 def allow_delivery(connection: Connection, scan_id: int) -> None:
@@ -200,6 +208,7 @@ def delete_scans(connection: Connection, scan_ids: Collection[int]) -> None:
     study_ids = set(connection.scalars(select(scans.c.study_id).where(own)))
     forget_scans(connection, scan_ids)
     connection.execute(delete(scans).where(own))
+    note_filing(connection, scan_ids)
     delete_unused_studies(connection, studies.c.id.in_(study_ids))
 
 
@@ -211,7 +220,17 @@ def _add(connection: Connection, columns: dict[str, Any], detail: str | None = N
     scan_id: int = connection.execute(insert(scans).returning(scans.c.id), columns).scalar_one()
     record_event(connection, State.RECEIVING, scan_id, detail)
     match_scan(connection, scan_id)
+    note_filing(connection, [scan_id])
     return scan_id
+
+
+def _suspicion(result: Result) -> float:
+    score = result.malignancy or 0
+    if result.verdict == "indeterminate" and result.anomalous:
+        # It runs from 0.5 at the threshold of 2 towards 1. Either of the two can raise the rank.
+        anomaly = 1 - 2 / (2 + max(result.anomaly_score or 2, 2))
+        return ANOMALOUS_SUSPICION + 1 - (1 - score) * (1 - anomaly)
+    return SUSPICION_OF_VERDICT[result.verdict] + score
 
 
 def _change(connection: Connection, scan_id: int, **columns: Any) -> None:

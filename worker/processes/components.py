@@ -25,7 +25,7 @@ from worker.storage.presence import ANALYSIS, FOLDER, LISTENER
 log = logging.getLogger("worker.processes.components")
 
 CONSOLE = "console"
-PUBLISH_PAUSE_S, WATCH_TICK_S = 0.1, 0.1
+PUBLISH_PAUSE_S, WATCH_TICK_S, ROOM_INTERVAL_S = 0.1, 0.1, 1
 
 
 def check_exposure(settings: Settings, components: list[str]) -> None:
@@ -114,16 +114,26 @@ def consume(context: Context, component: str, ready: Callable[[], None]) -> None
         worker.start()
 
 
+def making_room(context: Context) -> Periodic:
+    """For the processes that take images in, since the sweep may be down while they fill the disk."""
+    from worker.upkeep.retention import make_room
+
+    return Periodic(ROOM_INTERVAL_S, partial(make_room, context), "Cannot purge the spool.", at_once=True)
+
+
 @lenient_values
 def _run(context: Context, component: str, ready: Callable[[], None]) -> None:
     if component == LISTENER:
-        listen(context, ready)
+        with making_room(context):
+            listen(context, ready)
     elif component.startswith(FOLDER):
-        watch(context, component, ready)
+        with making_room(context):
+            watch(context, component, ready)
     elif component == CONSOLE:
         from worker.web.server import serve_console
 
-        serve_console(context, ready)
+        with making_room(context):
+            serve_console(context, ready)
     else:
         consume(context, component, ready)
 

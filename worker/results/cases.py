@@ -1,77 +1,117 @@
 """A case: the scans of one patient that share a study or an accession number, under their worst finding."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, exists, select
 
-from dicom_io.header import Identity
-from pipeline.findings import Verdict
 from worker.context import Context
-from worker.results.queries import load_record, load_records
+from worker.results.members import Member, load_members
+from worker.results.queries import load_records
 from worker.results.record import ServiceRecord
-from worker.storage.instances import identity_of
-from worker.storage.rows import ScanRow
-from worker.storage.states import Status
-from worker.storage.tables import scans, studies
+from worker.results.triage import Summary, summarize, unreviewed
+from worker.storage.case_tables import cases, slide_cases
+from worker.storage.history import NotFoundError
+from worker.storage.sign_offs import SignOff, find_sign_offs
+from worker.storage.states import State
+from worker.storage.tables import events, results, scans
 
 
 @dataclass(frozen=True)
-class Case:
+class Review(Summary):
+    """What a reviewer's action on a case is checked against."""
+
+    # Changes with every new slide, result, sign-off and reopening.
+    seen: str
+    # The slides that keep it open.
+    unreviewed_ids: list[int]
+    to_release_ids: list[int]
+    # The latest comes first.
+    sign_offs: list[SignOff]
+
+
+@dataclass(frozen=True)
+class Case(Review):
     study_uid: str
-    patient_id: str
-    patient_name: str
-    accession: str
-    finding: Verdict
-    analyzed_count: int
+    # The most suspicious comes first.
     slides: list[ServiceRecord]
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Where a slide is among those of its case."""
+
+    number: int
+    count: int
+    previous_id: int | None
+    next_id: int | None
+    is_open: bool
+    taken_by: str | None
 
 
 def load_case(context: Context, slide_id: int) -> Case:
     with context.database.read() as connection:
-        own = load_record(connection, slide_id)
-        records = load_records(connection, _members(context, connection, own))
-    verdicts = {record.verdict for record in records if record.status != Status.SKIPPED}
-    finding = Verdict.BENIGN if verdicts == {Verdict.BENIGN} else Verdict.INDETERMINATE
-    return Case(
-        study_uid=own.study_uid,
-        patient_id=own.patient_id,
-        patient_name=own.patient_name,
-        accession=own.accession,
-        finding=Verdict.MALIGNANT if Verdict.MALIGNANT in verdicts else finding,
-        analyzed_count=sum(record.status == Status.ANALYZED for record in records),
-        slides=records,
+        members = members_of(connection, slide_id)
+        review = load_review(connection, members)
+        # After `seen`, so that what is shown is never older than what can be signed off.
+        records = load_records(connection, [one.id for one in worst_first(members)])
+    study_uid = next((record.study_uid for record in records if record.id == slide_id), "")
+    return Case(**vars(review), study_uid=study_uid, slides=records)
+
+
+def load_steps(connection: Connection, slide_id: int) -> Steps:
+    members = members_of(connection, slide_id)
+    ids = [one.id for one in worst_first(members) if one.id == slide_id or not one.is_retired]
+    at, padded = ids.index(slide_id), [None, *ids, None]
+    return Steps(
+        at + 1, len(ids), padded[at], padded[at + 2], bool(unreviewed(members)), _taken_by(connection, members)
     )
 
 
-def _members(context: Context, connection: Connection, own: ServiceRecord) -> list[int]:
-    """The most suspicious comes first."""
-    related = studies.c.study_uid == own.study_uid if own.study_uid else scans.c.id == own.id
-    # Without a patient ID, nothing says that two studies are one patient's.
-    if own.patient_id and own.accession:
-        related |= studies.c.accession == own.accession
-    rows = connection.execute(
-        select(scans)
-        .join(studies)
-        .where(studies.c.patient_id == own.patient_id, related)
-        .order_by(scans.c.suspicion.desc(), scans.c.id)
-    ).all()
-    found = {row.id: identity_of(connection, context.spool, ScanRow.from_row(row)) for row in rows}
-    of_issuer = _agreeing(own.id, {slide_id: who.issuer for slide_id, who in found.items()})
-    of_name = _agreeing(own.id, {slide_id: _spelling(who, found.values()) for slide_id, who in found.items()})
-    return [
-        slide_id
-        for slide_id, who in found.items()
-        if slide_id in of_issuer and (slide_id in of_name or who.study_uid == own.study_uid)
+def members_of(connection: Connection, slide_id: int) -> list[Member]:
+    case_id = connection.scalar(select(slide_cases.c.case_id).where(slide_cases.c.id == slide_id)) or 0
+    if not (members := load_members(connection, [case_id]).get(case_id)):
+        raise NotFoundError(f"There is no slide {slide_id}.")
+    return members
+
+
+def worst_first(members: Sequence[Member]) -> list[Member]:
+    return sorted(members, key=lambda one: (one.is_retired, -one.suspicion))
+
+
+def load_review(connection: Connection, members: Sequence[Member]) -> Review:
+    sign_offs = find_sign_offs(connection, [one.id for one in members])
+    state = [
+        [
+            (one.id, one.result_id, one.accession, one.state == State.CONFLICT, one.reopened_at)
+            for one in members
+            if not one.is_retired
+        ],
+        [one.id for one in sign_offs],
     ]
+    return Review(
+        **vars(summarize(members, _taken_by(connection, members))),
+        seen=hashlib.sha256(repr(state).encode()).hexdigest()[:16],
+        unreviewed_ids=[one.id for one in unreviewed(members)],
+        to_release_ids=[one.id for one in members if one.awaits_release],
+        sign_offs=sign_offs,
+    )
 
 
-def _agreeing(own_id: int, stated: Mapping[int, str]) -> set[int]:
-    """A scan that states nothing agrees with the others only if those agree among themselves."""
-    is_disputed = len(set(stated.values()) - {""}) > 1
-    return {slide_id for slide_id, value in stated.items() if not is_disputed or value == stated[own_id]}
+def not_opened_by(connection: Connection, slide_ids: Sequence[int], reviewer: str) -> set[int]:
+    """The slides whose own page this person has not opened since their result came."""
+    is_opened = exists().where(
+        events.c.slide_id == scans.c.id,
+        events.c.kind == "view",
+        events.c.detail.is_(None),
+        events.c.actor == reviewer,
+        results.c.id.is_(None) | (events.c.at >= results.c.created_at),
+    )
+    own = select(scans.c.id).outerjoin(results, results.c.id == scans.c.result_id).where(scans.c.id.in_(slide_ids))
+    return set(connection.scalars(own.where(~is_opened)))
 
 
-def _spelling(who: Identity, everyone: Iterable[Identity]) -> str:
-    """One for all ways to write a name."""
-    return next(other for other in everyone if other.is_same_patient(replace(who, issuer=""))).patient_name.strip("^= ")
+def _taken_by(connection: Connection, members: Sequence[Member]) -> str | None:
+    reviewer: str | None = connection.scalar(select(cases.c.taken_by).where(cases.c.id == members[0].case_id))
+    return reviewer

@@ -1,13 +1,16 @@
 """The filters that the console, the API and the command line share, as people type them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from pipeline.errors import HistogateError
 from worker.storage.states import Status
+
+BAD_CURSOR = "cursor: pass on the value that the previous page gave."
+Parsed = TypeVar("Parsed", bound=BaseModel)
 
 
 class FilterError(HistogateError):
@@ -44,15 +47,7 @@ class Filters(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _as_typed(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """An empty form field is no filter."""
-        typed = {name: entry for name, entry in given.items() if entry is not None and str(entry).strip()}
-        if any("\0" in str(entry) for entry in typed.values()):
-            raise ValueError("a filter cannot hold a null character")
-        return typed | {
-            name: str(typed[name]).strip().lower()
-            for name in ("status", "verdict", "diagnosis", "order")
-            if name in typed
-        }
+        return typed_filters(given, any_case=("status", "verdict", "diagnosis", "order"))
 
     @model_validator(mode="after")
     def _days_in_order(self) -> "Filters":
@@ -61,9 +56,21 @@ class Filters(BaseModel):
         return self
 
 
-def parse_filters(**given: Any) -> Filters:
+def typed_filters(given: Mapping[str, object], any_case: Sequence[str]) -> dict[str, object]:
+    """An empty form field is no filter."""
+    typed = {name: entry for name, entry in given.items() if entry is not None and str(entry).strip()}
+    if any("\0" in str(entry) for entry in typed.values()):
+        raise ValueError("a filter cannot hold a null character")
+    return typed | {name: str(typed[name]).strip().lower() for name in any_case if name in typed}
+
+
+def parse_filters(**given: object) -> Filters:
+    return parse_query(Filters, given)
+
+
+def parse_query(kind: type[Parsed], given: Mapping[str, object]) -> Parsed:
     try:
-        return Filters(**given)
+        return kind.model_validate(given)
     except ValidationError as error:
         raise FilterError(explain_problems(error.errors())) from None
 

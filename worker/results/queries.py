@@ -55,4 +55,6 @@ def load_records(connection: Connection, slide_ids: Sequence[int]) -> list[Servi
         own_regions[result_id].append(dict(zip(REGION_COLUMNS, region, strict=True)))
     for columns in found.values():
         columns["regions"] = own_regions[columns["result_id"]]
+        # In the time zone of the date filters, so that a record shows the day that found it.
+        columns |= {name: columns[name].astimezone() for name in ("received_at", "analyzed_at") if columns[name]}
     return [_RECORD.validate_python(found[slide_id]) for slide_id in slide_ids if slide_id in found]

@@ -12,9 +12,17 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnCollection, ColumnElement, Connection, Select, and_, or_, select, true, tuple_
 
-from worker.results.filters import FilterError, Filters
+from worker.results.filters import BAD_CURSOR, FilterError, Filters
 from worker.storage.learning_tables import slide_diagnoses
-from worker.storage.tables import LEADING_FILTERS, MAX_ID, SUSPICION_OF_VERDICT, WORKLIST_COLUMNS, scans, studies
+from worker.storage.tables import (
+    ANOMALOUS_SUSPICION,
+    LEADING_FILTERS,
+    MAX_ID,
+    SUSPICION_OF_VERDICT,
+    WORKLIST_COLUMNS,
+    scans,
+    studies,
+)
 
 FEW_SLIDES = 5000
 
@@ -28,9 +36,12 @@ class Span(NamedTuple):
     highest: Condition
 
 
-def find_ids(connection: Connection, filters: Filters, limit: int, cursor: str | None) -> tuple[list[int], str | None]:
+def find_ids(
+    connection: Connection, filters: Filters, limit: int, cursor: str | None, *, backwards: bool = False
+) -> tuple[list[int], str | None]:
     """Also returns the cursor of the next page, if there is one."""
-    order, ascending = "suspicion" if filters.order == "suspicion" else "received_at", filters.order == "oldest"
+    order = "suspicion" if filters.order == "suspicion" else "received_at"
+    ascending = (filters.order == "oldest") != backwards
     equalities, spans = _equalities(connection, filters), _spans(filters)
     leader = next((name for name in LEADING_FILTERS[order] if len(equalities.get(name, ())) == 1), None)
     unserved = _unserved(filters, equalities, order, leader)
@@ -55,6 +66,11 @@ def find_ids(connection: Connection, filters: Filters, limit: int, cursor: str |
     query = query.order_by(*(key if ascending else key.desc() for key in keys))
     found = connection.execute(query.limit(limit + 1)).all()
     return [row.id for row in found[:limit]], _cursor_after(*found[limit - 1]) if len(found) > limit else None
+
+
+def previous_cursor(connection: Connection, filters: Filters, limit: int, cursor: str) -> str:
+    """Of the page before the one that the cursor asks for. It is empty for the first."""
+    return find_ids(connection, filters, limit, cursor, backwards=True)[1] or ""
 
 
 def known_models(connection: Connection) -> list[str]:
@@ -107,7 +123,8 @@ def _spans(filters: Filters) -> dict[str, Span]:
 
 def _scores(verdict: str, min_score: float | None) -> Span:
     floor = SUSPICION_OF_VERDICT[verdict]
-    return Span(scans.c.suspicion >= floor + (min_score or 0), scans.c.suspicion <= floor + 1)
+    highest = (ANOMALOUS_SUSPICION if verdict == "indeterminate" else floor) + 1
+    return Span(scans.c.suspicion >= floor + (min_score or 0), scans.c.suspicion <= highest)
 
 
 def _days(columns: ColumnCollection[str, Any], filters: Filters) -> Span:
@@ -146,7 +163,7 @@ def _parse_cursor(cursor: str, order: str) -> tuple[float | datetime, int]:
         last = float(key) if order == "suspicion" else datetime.fromtimestamp(float(key), UTC)
         return last, min(abs(int(slide_id)), MAX_ID)
     except (ValueError, OverflowError, OSError):
-        raise FilterError("cursor: pass on the value that the previous page gave.") from None
+        raise FilterError(BAD_CURSOR) from None
 
 
 def _midnight(day: date) -> datetime:

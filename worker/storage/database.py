@@ -3,7 +3,7 @@
 import threading
 import weakref
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
@@ -23,6 +23,7 @@ from worker.config.settings import Settings
 MIGRATIONS = Path(__file__).parents[2] / "migrations"
 Item = TypeVar("Item")
 
+LAST_STEPS = "last steps"
 SQLITE_FILE = "histogate.db"
 SQLITE_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
 
@@ -66,7 +67,12 @@ class Database:
         with self._write_lock, self.engine.begin() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
+            last_steps: dict[Callable[[Connection, set[Any]], None], set[Any]] = {}
+            connection.info[LAST_STEPS] = last_steps
             yield connection
+            del connection.info[LAST_STEPS]
+            for step, items in last_steps.items():
+                step(connection, items)
 
     def revision(self) -> str | None:
         if self.file and not self.file.exists():
@@ -128,6 +134,12 @@ class Database:
 def batches(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
     """A statement takes only so many parameters."""
     return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def before_commit(connection: Connection, step: Callable[[Connection, set[Item]], None], items: Iterable[Item]) -> None:
+    """Within `Database.write`. The step runs once, with all the items that the transaction gave it."""
+    if new := set(items):
+        connection.info[LAST_STEPS].setdefault(step, set()).update(new)
 
 
 def lock(connection: Connection, name: str) -> None:

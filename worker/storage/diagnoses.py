@@ -15,6 +15,7 @@ from worker.storage.learning_tables import diagnoses, slide_diagnoses
 class Source(StrEnum):
     COMMAND = "command"
     API = "api"
+    SIGN_OFF = "sign_off"
 
 
 class Standing(StrEnum):
@@ -28,6 +29,7 @@ class Standing(StrEnum):
     SEVERAL_CASES = "several_cases"
     DISPUTED = "disputed"
     WORSE_THAN_CASE = "worse_than_case"
+    OVERRULED = "overruled"
     REPLACED = "replaced"
     WITHDRAWN = "withdrawn"
 
@@ -47,6 +49,7 @@ _SENTENCES = {
     Standing.SEVERAL_CASES: "Scans of more than one case have this barcode. Add an accession column.",
     Standing.DISPUTED: "Another diagnosis gives the same scan another label. Correct or withdraw one of them.",
     Standing.WORSE_THAN_CASE: "A slide's diagnosis is worse than its case's. Correct or withdraw one of them.",
+    Standing.OVERRULED: "The lab's own diagnosis differs from this sign-off, and goes before it. Correct one of them.",
     Standing.REPLACED: "A later diagnosis took its place.",
     Standing.WITHDRAWN: "It was withdrawn.",
 }

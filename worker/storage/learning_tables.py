@@ -1,8 +1,10 @@
 """The tables that training from the service reads: diagnoses, and the features that are kept."""
 
-from sqlalchemy import JSON, BigInteger, Column, ForeignKey, Index, Integer, Table, Text
+from sqlalchemy import JSON, BigInteger, Column, ForeignKey, Index, Integer, Table, Text, text
 
 from worker.storage.tables import UtcTime, metadata, now
+
+_IS_SIGNED = text("signed_id IS NOT NULL")
 
 
 def _of_scan() -> Column[int]:
@@ -42,7 +44,10 @@ slide_diagnoses = Table(
     # The diagnosis that gave the label. Without a label, it is one that is in conflict.
     Column("diagnosis_id", ForeignKey("diagnoses.id", ondelete="SET NULL"), index=True),
     Column("label", Text),
+    # The diagnosis of its latest sign-off, which it has wherever the lab's own says nothing.
+    Column("signed_id", Integer),
     Index(None, "label", "id"),
+    Index("slide_diagnoses_signed", "signed_id", sqlite_where=_IS_SIGNED, postgresql_where=_IS_SIGNED),
 )
 
 slide_features = Table(

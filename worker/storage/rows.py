@@ -102,6 +102,7 @@ class Result(_Stored):
     verdict: str
     reason: str | None
     malignancy: float | None
+    anomaly_score: float | None
     anomalous: bool | None
     needs_rescan: bool | None
     unread_mm2: float | None

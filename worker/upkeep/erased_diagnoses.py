@@ -6,9 +6,10 @@ from sqlalchemy import Connection, or_
 
 from worker.lifecycle.diagnoses import find_candidates
 from worker.lifecycle.matching import by_key, reach
-from worker.storage.diagnoses import APPLIED, Diagnosis, find_diagnoses
+from worker.storage.diagnoses import APPLIED, Diagnosis, Source, find_diagnoses
 from worker.storage.identifiers import Identifiers, key_of
 from worker.storage.learning_tables import diagnoses
+from worker.storage.sign_offs import only_of_scans
 
 
 def diagnoses_to_erase(connection: Connection, wanted: Identifiers, erased: dict[int, Identifiers]) -> list[Diagnosis]:
@@ -33,7 +34,8 @@ def diagnoses_to_erase(connection: Connection, wanted: Identifiers, erased: dict
         of_erased = any(_is_of(scan, named, whole_case=not case_stays) for scan in erased.values())
         return of_erased or _fits(wanted, named)
 
-    return list(filter(goes, related))
+    signed = diagnoses.c.id.in_([one.diagnosis_id for one in only_of_scans(connection, erased.keys())])
+    return [*filter(goes, related), *find_diagnoses(connection, signed)]
 
 
 def _related(connection: Connection, named: Collection[Identifiers], patient_id: str) -> list[Diagnosis]:
@@ -42,7 +44,7 @@ def _related(connection: Connection, named: Collection[Identifiers], patient_id:
         diagnoses.c.match_key.in_({one.barcode_key for one in named} - {None}),
         diagnoses.c.patient_key == key_of(patient_id),
     ]
-    return find_diagnoses(connection, or_(*by))
+    return find_diagnoses(connection, or_(*by), diagnoses.c.source != Source.SIGN_OFF)
 
 
 def _given(named: Identifiers) -> list[str]:

@@ -18,7 +18,9 @@ from worker.lifecycle.conflicts import erase_scans
 from worker.lifecycle.deliveries import MAY_HAVE_ARRIVED
 from worker.lifecycle.diagnoses import delete_diagnoses, lock_diagnoses
 from worker.lifecycle.scans import IN_USE, delete_unused_studies, find_scans
+from worker.lifecycle.sign_offs import delete_sign_offs
 from worker.operating.actions import UNSORTED, may_hold_rescan
+from worker.storage.case_search import forget_deleted_words
 from worker.storage.database import lock
 from worker.storage.diagnoses import Diagnosis
 from worker.storage.history import record_event
@@ -26,6 +28,7 @@ from worker.storage.identifiers import Identifiers, key_of
 from worker.storage.instances import file_names, identity_of
 from worker.storage.learning_tables import diagnoses as diagnosis_table
 from worker.storage.learning_tables import slide_diagnoses
+from worker.storage.sign_offs import only_of_scans
 from worker.storage.states import DeliveryStatus, State
 from worker.storage.tables import deliveries, results, scans, studies
 from worker.upkeep.erased_diagnoses import diagnoses_to_erase
@@ -146,6 +149,7 @@ def erase(context: Context, planned: Plan, actor: str) -> None:
         mark_erased(connection, slide_ids)
         lock_diagnoses(connection)
         diagnoses = _diagnoses(connection, planned.wanted, planned.slides)
+        delete_sign_offs(connection, only_of_scans(connection, slide_ids))
         delete_diagnoses(connection, diagnoses)
         erase_scans(connection, slide_ids)
         if of_studies := planned.wanted.of_studies:
@@ -153,6 +157,8 @@ def erase(context: Context, planned: Plan, actor: str) -> None:
         if not planned.is_empty:
             detail = f"{len(slide_ids)} slides and {len(diagnoses)} diagnoses of one patient."
             record_event(connection, "erase", detail=detail, actor=actor)
+    with context.database.write() as connection:
+        forget_deleted_words(connection)
     _empty_write_ahead_log(context)
     if late := plan(context, planned.wanted).slides:
         raise HistogateError(f"{len(late)} more slides arrived meanwhile. Run the command again to erase them too.")

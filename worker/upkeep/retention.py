@@ -1,34 +1,60 @@
 """Removes pixels that are no longer needed, and takes in spool files that have no row."""
 
 import os
+import shutil
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
-from sqlalchemy import exists, select
+from sqlalchemy import ColumnElement, Select, exists, select
 
 from pipeline.errors import UnreadableError
 from worker.context import Context
 from worker.intake.receive import RECOVERED, Intake
 from worker.lifecycle.instances import purge_files, read_remains
+from worker.storage.case_tables import IS_OPEN, cases, slide_cases
 from worker.storage.database import lock
 from worker.storage.instances import load_instances
+from worker.storage.spool import DISK_HEADROOM
 from worker.storage.states import ACTIVE, OPEN_DELIVERIES, State
 from worker.storage.tables import deliveries, instances, jobs, now, results, scans
 from worker.upkeep.feature_limit import limit_features, remove_unrecorded_features
 
 BATCH_SIZE = 200
+# More than arrives between two looks at the disk.
+OPEN_CASE_MARGIN_GB = 5
 # Far longer than any transaction between a file's arrival and its row.
 UNRECORDED_AFTER_S = 3600
 
 
 def purge(context: Context) -> None:
+    of_open_case = exists().where(slide_cases.c.id == scans.c.id, cases.c.id == slide_cases.c.case_id, IS_OPEN)
+    is_recent = scans.c.finished_at > now() - timedelta(days=context.settings.open_case_limit_days)
+    _purge_while(context, _past_retention(context, ~(is_recent & of_open_case)), lambda: True)
+    make_room(context)
+    limit_features(context)
+
+
+def make_room(context: Context) -> None:
+    """Slides that are kept only for their open case go, the oldest first, well before any feed would have to wait."""
+    wanted_bytes = (DISK_HEADROOM * context.settings.min_free_gb + OPEN_CASE_MARGIN_GB) * 1e9
+
+    def is_short() -> bool:
+        return shutil.disk_usage(context.spool.folder).free < wanted_bytes
+
+    if is_short():
+        _purge_while(context, _past_retention(context).order_by(scans.c.finished_at), is_short)
+
+
+def _past_retention(context: Context, *also: ColumnElement[bool]) -> Select[int, str]:
     cutoff = now() - timedelta(days=context.settings.retention_days)
     still_to_deliver = deliveries.c.status.in_(OPEN_DELIVERIES) | (deliveries.c.finished_at > cutoff)
     other_version = scans.alias()
-    due = select(scans.c.id, scans.c.source).where(
+    return select(scans.c.id, scans.c.source).where(
+        *also,
         scans.c.purged_at.is_(None),
         scans.c.finished_at < cutoff,
         scans.c.active_at < cutoff,
@@ -39,10 +65,15 @@ def purge(context: Context) -> None:
         ~exists().where(other_version.c.held_against_id == scans.c.id),
         ~exists().where(results.c.slide_id == scans.c.id, deliveries.c.result_id == results.c.id, still_to_deliver),
     )
+
+
+def _purge_while(context: Context, due: Select[int, str], is_needed: Callable[[], bool]) -> None:
     while True:
         with context.database.read() as connection:
             batch = connection.execute(due.limit(BATCH_SIZE)).all()
         for slide in batch:
+            if not is_needed():
+                return
             with context.database.read() as connection:
                 remains = read_remains(connection, load_instances(connection, context.spool, slide.id))
             with context.database.write() as connection:
@@ -52,8 +83,7 @@ def purge(context: Context) -> None:
                 purge_files(connection, slide.id, remains)
             context.spool.remove(remains)
         if len(batch) < BATCH_SIZE:
-            break
-    limit_features(context)
+            return
 
 
 def unrecorded_files(context: Context) -> list[Path]:

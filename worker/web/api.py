@@ -13,7 +13,6 @@ from pydantic import BaseModel, Field
 from worker.auth.tokens import Role
 from worker.operating import actions, details
 from worker.results import queries
-from worker.results.cases import Case, load_case
 from worker.results.files import load_file
 from worker.results.filters import Filters
 from worker.results.formats import chunks, csv_lines, json_line
@@ -72,14 +71,6 @@ def get_result(context: OwnContext, user: Viewer, slide_id: RowId) -> details.De
         found = details.load_details(connection, slide_id)
     audit(context, user, "view", slide_id)
     return found
-
-
-@router.get("/results/{slide_id}/case")
-def get_case(context: OwnContext, user: Viewer, slide_id: RowId) -> Case:
-    """The slides and still images of the same patient and study or accession, under their worst finding."""
-    case = load_case(context, slide_id)
-    audit(context, user, "view", slide_id, "The case.")
-    return case
 
 
 @router.post("/results/{slide_id}/{action}", status_code=204)

@@ -2,16 +2,16 @@
 
 from dataclasses import asdict
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.templating import Jinja2Templates
 from jinja2 import Environment, PackageLoader
 
 from pipeline.findings import DISCLAIMER, Verdict
 from pipeline.model.card import Label
+from worker.results.cases import load_steps
 from worker.results.formats import duration
-from worker.results.search import known_models
 from worker.storage.states import Status
 from worker.storage.tables import now
 from worker.web import api, labeling
@@ -48,27 +48,15 @@ def render(request: Request, page: str, status_code: int = 200, **values: Any) -
     return templates.TemplateResponse(request, f"{page}.html", values, status_code)
 
 
-@router.get("/")
-def worklist(request: Request, context: OwnContext, user: Viewer, query: Annotated[api.PageQuery, Query()]) -> Response:
-    with context.database.read() as connection:
-        models = known_models(connection)
-    asked = {name: given for name, given in request.query_params.items() if given and name not in ("cursor", "limit")}
-    return render(request, "worklist", asked=asked, models=models, **vars(api.list_results(context, user, query)))
-
-
 @router.get("/slides/{slide_id}")
 def slide(request: Request, context: OwnContext, user: Viewer, viewed: Viewed) -> Response:
     record, view = viewed
     places, has_archive = labeling.list_places(context, user, record.id), bool(context.settings.archives)
     viewer_url = viewer_link(context.settings.viewer_url or "", record)
-    return render(
-        request, "slide", slide=record, view=view, places=places, has_archive=has_archive, viewer_url=viewer_url
-    )
-
-
-@router.get("/slides/{slide_id}/case")
-def case(request: Request, context: OwnContext, user: Viewer, slide_id: api.RowId) -> Response:
-    return render(request, "case", case=api.get_case(context, user, slide_id))
+    with context.database.read() as connection:
+        steps = load_steps(connection, record.id)
+    shown = {"view": view, "places": places, "has_archive": has_archive, "viewer_url": viewer_url, "steps": steps}
+    return render(request, "slide", 200, slide=record, **shown)
 
 
 @router.get("/labels")

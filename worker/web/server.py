@@ -21,14 +21,29 @@ from worker.context import Context
 from worker.operating.actions import ActionError
 from worker.results.filters import explain_problems
 from worker.review.annotations import LabelConflictError
+from worker.review.sign_offs import CaseConflictError
 from worker.storage.history import NotFoundError
 from worker.viewing.open_scans import OpenScans, PixelsGoneError
-from worker.web import api, diagnoses, health, labeling, pages, queue, sign_in, stow, versions, viewing
+from worker.web import (
+    api,
+    case_pages,
+    cases,
+    diagnoses,
+    health,
+    labeling,
+    pages,
+    queue,
+    sign_in,
+    stow,
+    versions,
+    viewing,
+)
 from worker.web.access import OPEN_PATHS, guard, referring_page
 
 STATUS_OF_ERROR: dict[type[Exception], int] = {
     NotFoundError: 404,
     ActionError: 409,
+    CaseConflictError: 409,
     LabelConflictError: 409,
     PixelsGoneError: 410,
 }
@@ -52,7 +67,7 @@ def create_app(context: Context, ready: Callable[[], None] = lambda: None) -> Fa
     app.state.context, app.state.open_scans = context, OpenScans(context)
     app.middleware("http")(guard)
     # The routes of single actions come before the API's route for all the others.
-    for module in (viewing, labeling, api, diagnoses, stow, health, sign_in, pages, queue, versions):
+    for module in (viewing, labeling, api, cases, diagnoses, stow, health, sign_in, pages, case_pages, queue, versions):
         app.include_router(module.router)
     app.mount("/static/leaflet", StaticFiles(packages=[("xstatic.pkg.leaflet", "data")]))
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))

@@ -15,7 +15,7 @@ from worker.storage.states import DeliveryStatus, JobStatus, State
 from worker.storage.tables import metadata
 
 WORKER = Path(scans.__file__).parents[1]
-STATE_TABLES = {"studies", "slides", "instances", "jobs", "results", "deliveries"}
+STATE_TABLES = {"studies", "slides", "instances", "jobs", "results", "deliveries", "cases", "slide_cases", "sign_offs"}
 # It copies whole databases, and changes no value.
 COPIER = WORKER / "upkeep/copying.py"
 

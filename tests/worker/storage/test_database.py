@@ -12,13 +12,15 @@ from tests.support.slides import still
 from worker.config.settings import load_settings
 from worker.context import Context
 from worker.storage.database import Database, DatabaseError, head_revision
-from worker.storage.tables import metadata
+from worker.storage.schema import is_declared, metadata
 
 
 def test_the_migrations_produce_the_declared_schema(service, database):
     lab = service(**database).context
     with lab.database.read() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        assert (
+            compare_metadata(MigrationContext.configure(connection, opts={"include_name": is_declared}), metadata) == []
+        )
     assert lab.database.revision() == head_revision()
 
 
