@@ -134,7 +134,7 @@ class Record:
     seconds: dict[str, float] | None = _field("Time per stage, summed over threads, and the `total` by the clock")
     diagnosis: Label | None = _field(
         "The lab's own: `normal`, `benign` or `malignant`. It is the glass slide's if that has one, or else the "
-        "case's. Null while there is none or it is in conflict, and outside the service",
+        "case's, or else a sign-off's. Null while there is none or it is in conflict, and outside the service",
         csv=24,
     )
 
