@@ -180,6 +180,8 @@ function followLink() {
 
 function showView() {
   frame.setBounds(map.getBounds());
+  // With the whole in view, it would only cover some of it.
+  byId("locator").classList.toggle("idle", map.getBounds().contains(whole.pad(-0.02)));
   byId("no-level").hidden = !tiles || map.getZoom() >= tiles.options.minZoom;
   showScale();
   showLayers();
