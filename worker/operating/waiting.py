@@ -85,10 +85,12 @@ def scans_in(connection: Connection, status: Status, window: Window) -> list[Lis
 
 
 def jobs_in(connection: Connection, status: Status, window: Window) -> list[ListedJob]:
-    """In the order in which they start."""
+    """In the order in which they start. The ids are found first, which takes only an index."""
+    order = jobs.c.priority.desc(), jobs.c.id
+    ids = connection.scalars(window.of(select(jobs.c.id).where(jobs.c.status == status).order_by(*order))).all()
     own = [name for name in ListedJob.__annotations__ if name != "version"]
-    shown = select(*jobs.c[*own], scans.c.version).join_from(jobs, scans).where(jobs.c.status == status)
-    return fetch(connection, ListedJob, window.of(shown.order_by(jobs.c.priority.desc(), jobs.c.id)))
+    shown = select(*jobs.c[*own], scans.c.version).join_from(jobs, scans).where(jobs.c.id.in_(ids))
+    return fetch(connection, ListedJob, shown.order_by(*order))
 
 
 def pending_deliveries(connection: Connection, window: Window) -> list[PendingDelivery]:
