@@ -10,6 +10,7 @@ from pipeline.arrays import Mask
 from pipeline.decision.mandate import Mandate
 from pipeline.decision.regions import Regions
 from pipeline.decision.scoring import FieldScore
+from pipeline.decision.windows import centered, window_size
 from pipeline.features.examination import Examination
 from pipeline.features.fields import Field
 from pipeline.findings import Findings, HeatMap, PatchTable, ScoredField, patch_table
@@ -72,7 +73,8 @@ def _heat_map(scoring: Scoring, tissue: Mask, suspicious_from: float) -> HeatMap
     grid, (rows, columns) = scoring.grid, scoring.grid.patch_grid
     cells = np.full((grid.rows * rows, grid.columns * columns), np.nan)
     for patches in (field.patches for field in scoring.scores if field.patches):
-        cells[tuple(patches.places.T)] = expit(patches.evidence)
+        cells[tuple(patches.places.T)] = patches.evidence
+    cells = expit(centered(cells, window_size(np.array(grid.patch_grid), scoring.card.rule)))
     return HeatMap(cells, grid.cell_width_px / columns, grid.cell_height_px / rows, tissue, suspicious_from)
 
 

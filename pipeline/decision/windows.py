@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
 
 from pipeline.arrays import Floats, Integers
 from pipeline.decision.scoring import FieldScore, Patches, damped, log_odds_of
@@ -34,6 +36,24 @@ def scan_windows(scores: Sequence[FieldScore], card: Card, classifier: Svm | Non
 
 def window_size(patch_grid: Integers, rule: VerdictRule) -> Integers:
     return np.minimum(patch_grid, rule.window_patches or patch_grid)
+
+
+def centered(log_odds: Floats, size: Integers) -> Floats:
+    """From a map of windows to one of patches, both with NaN where there is none.
+
+    A window with an even side is centered on its patch's upper or left border, so a patch takes the mean of the
+    windows on its borders. A peak keeps its height, so that the map shows the slide's own score.
+    """
+    known = np.isfinite(log_odds)
+    lowest = np.where(known, log_odds, -np.inf)
+    peaks = np.where(lowest == ndimage.maximum_filter(lowest, 3), lowest, -np.inf)
+
+    def on_borders(values: Floats) -> Floats:
+        down, across = (2 - size % 2).tolist()
+        return sliding_window_view(np.pad(values, [(0, down - 1), (0, across - 1)], "edge"), (down, across))
+
+    mean = on_borders(np.nan_to_num(log_odds)).sum((2, 3)) / on_borders(known * 1.0).sum((2, 3)).clip(1)
+    return np.where(known, np.maximum(mean, on_borders(peaks).max((2, 3))), np.nan)
 
 
 def _window_log_odds(own: Patches, near: Sequence[Patches], bounds: Integers, card: Card, classifier: Svm) -> Floats:

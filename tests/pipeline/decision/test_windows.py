@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import arrays
 
 from pipeline.decision.reasons import Unfamiliarity
 from pipeline.decision.scoring import Patches
-from pipeline.decision.windows import scan_windows
+from pipeline.decision.windows import centered, scan_windows
 from pipeline.model.heads import Svm
 from tests.support.scores import UNVALIDATED, fields, judged
 
@@ -72,3 +72,17 @@ def test_an_image_of_one_field_keeps_its_own_score():
 def test_patches_that_turn_more_suspicious_never_lower_the_score(log_odds, rise, shares):
     before, after = (judged(scanned(picture, shares)).malignancy for picture in (log_odds, log_odds + rise))
     assert after >= before - 1e-9
+
+
+def test_even_windows_are_drawn_on_the_lesion_and_keep_its_score():
+    patches = with_tumor(6, 6, 4)
+    windows = np.pad(patches, (1, 0), "edge")
+    windows = (windows[:-1, :-1] + windows[1:, :-1] + windows[:-1, 1:] + windows[1:, 1:]) / 4
+    drawn = centered(windows, np.array([2, 2]))
+    assert np.array_equal(drawn > 0, patches > 0)
+    assert drawn.max() == 4
+
+
+def test_odd_windows_are_drawn_as_they_are():
+    windows = np.array([[1.0, np.nan, -2], [3, 0, np.nan]])
+    assert np.array_equal(centered(windows, np.array([3, 3])), windows, equal_nan=True)
