@@ -85,13 +85,7 @@ def score_field(field: Field, card: Card, heads: Heads, *, is_still: bool = Fals
         # A sliver at a tissue's edge fills no patch. That is not the filter's doing.
         is_filtered_out = field.unfiltered_weight >= 0.5
         return FieldScore(field.cell, 0, field.unread_mm2, is_filtered_out, unfamiliar=spoiled)
-    pooled, coverage = field.pooled(), field.coverage
-    anomaly = hlac = heads.unlike_normal_hlac.score(field.hlac, coverage) if heads.unlike_normal_hlac else None
-    if heads.unlike_normal and hlac is not None:
-        # HLAC sees the whole field, with its artifacts and what the filter dropped.
-        is_clean = not (field.spoiled_share or len(field.dropped_places))
-        anomaly = blend_anomaly(heads.unlike_normal.score(pooled, coverage), hlac if is_clean else 0, card.rule)
-        anomaly /= limits.anomaly_spread
+    anomaly, hlac = _anomaly(field, card, heads, is_still=is_still)
     grid = np.array(field.patch_grid)
     unscored = np.full((len(field.weights), 1), np.nan)
     score = FieldScore(
@@ -110,7 +104,7 @@ def score_field(field: Field, card: Card, heads: Heads, *, is_still: bool = Fals
     inputs = patch_inputs(field, classifier, aggregation)
     log_odds = field_log_odds(field, inputs, classifier, aggregation)
     evidence = float(damped(log_odds, score.fullness))
-    subtype_scores = heads.subtypes.decide(pooled[None])[0].tolist() if heads.subtypes else []
+    subtype_scores = heads.subtypes.decide(field.pooled()[None])[0].tolist() if heads.subtypes else []
     return replace(
         score,
         log_odds=log_odds,
@@ -119,6 +113,21 @@ def score_field(field: Field, card: Card, heads: Heads, *, is_still: bool = Fals
         patch_votes=() if aggregation == "pool" else tuple((inputs[:, 0] > 0.5).tolist()),
         patches=patches._replace(inputs=inputs, evidence=np.full(len(inputs), evidence)),
     )
+
+
+def _anomaly(field: Field, card: Card, heads: Heads, *, is_still: bool) -> tuple[float | None, float | None]:
+    """The anomaly score, and HLAC's own."""
+    by_features, by_hlac, spread = heads.unlike_normal, heads.unlike_normal_hlac, card.limits.anomaly_spread
+    if card.limits.slide_anomaly_spread and not is_still:
+        by_features, by_hlac = heads.unlike_harmless_slides, heads.unlike_harmless_slides_hlac
+        spread = card.limits.slide_anomaly_spread
+    hlac = by_hlac.score(field.hlac, field.coverage) if by_hlac else None
+    if by_features is None or hlac is None:
+        return hlac, hlac
+    # HLAC sees the whole field, with its artifacts and what the filter dropped.
+    is_clean = not (field.spoiled_share or len(field.dropped_places))
+    blend = blend_anomaly(by_features.score(field.pooled(), field.coverage), hlac if is_clean else 0, card.rule)
+    return blend / spread, hlac
 
 
 def _unfamiliarity(field: Field, card: Card, heads: Heads, *, is_still: bool) -> Unfamiliarity | None:

@@ -121,6 +121,8 @@ class FieldThresholds(Frozen):
     # Patches' worth of tissue in a typical training field.
     full_weight: float
     anomaly_spread: float
+    # Set where a validation fitted the anomaly check to its slides.
+    slide_anomaly_spread: float | None = None
 
 
 class VerdictRule(Frozen):

@@ -104,6 +104,9 @@ class Heads:
     unlike_validation_colors: Novelty | None = None
     unlike_normal: Novelty | None = None
     unlike_normal_hlac: Novelty | None = None
+    # From the harmless slides of a validation. On a slide, they take the place of the two above.
+    unlike_harmless_slides: Novelty | None = None
+    unlike_harmless_slides_hlac: Novelty | None = None
     # The last two are for still images alone. The first takes the classifier's place there.
     still_classifier: Svm | None = None
     # Above 0 for another organ or stain. Much of any whole slide is muscle and fat, which belong to no organ.

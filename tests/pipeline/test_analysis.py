@@ -26,6 +26,11 @@ def test_still_images_get_their_verdicts(model):
     assert benign.tissue_mm2 == pytest.approx(0.576**2)
 
 
+@pytest.mark.parametrize("seed", [1, 2])
+def test_validation_on_slides_makes_no_harmless_still_anomalous(model, seed):
+    assert analyze(StillImage(synthetic_field(seed, lesion=False), ONE_UM), model).anomalous is False
+
+
 def test_two_percent_of_tumor_makes_a_slide_malignant(model):
     size = {"width_px": 13000, "height_px": 10000}
     clean, with_lesion = (

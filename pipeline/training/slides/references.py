@@ -62,6 +62,16 @@ def with_anomaly(examples: Sequence[Example], card: Card, heads: Heads) -> tuple
     return card.model_copy(update={"limits": card.limits.model_copy(update={"anomaly_spread": spread})}), heads
 
 
+def with_slide_anomaly(examples: Sequence[Example], card: Card, heads: Heads) -> tuple[Card, Heads]:
+    """Still images keep the check that their thresholds were set with."""
+    fitted_card, fitted = with_anomaly(examples, card, heads)
+    limits = card.limits.model_copy(update={"slide_anomaly_spread": fitted_card.limits.anomaly_spread})
+    own = replace(
+        heads, unlike_harmless_slides=fitted.unlike_normal, unlike_harmless_slides_hlac=fitted.unlike_normal_hlac
+    )
+    return card.model_copy(update={"limits": limits}), own
+
+
 def allow_usual_anomalies(card: Card, trials: Sequence[Trial]) -> tuple[Card, list[Trial]]:
     """Most real slides hold some odd field. The anomaly threshold rises until few harmless patients pass it."""
     worst = [

@@ -25,8 +25,8 @@ from pipeline.training.slides.references import (
     allow_usual_anomalies,
     sample_fields,
     tumor_fields,
-    with_anomaly,
     with_familiarity,
+    with_slide_anomaly,
 )
 from pipeline.training.slides.saving import save_validated
 from pipeline.training.slides.trials import Cohort, deal_folds
@@ -75,7 +75,7 @@ class SlideValidation:
 
         def refit(own: Sequence[Example]) -> tuple[Card, Heads]:
             widened = with_familiarity(own, card, heads, widen=True) if is_unfamiliar else heads
-            return with_anomaly(own, card, widened) if is_anomalous else (card, widened)
+            return with_slide_anomaly(own, card, widened) if is_anomalous else (card, widened)
 
         folds = deal_folds([example.row for example in examples])
         models = {
