@@ -20,7 +20,7 @@ from pipeline.training.data.published import kather_tiles, read_rows
 from pipeline.training.fitting.fit import fit_model
 from pipeline.training.fitting.novelty import subspace
 from pipeline.training.fitting.relevance import filter_components, filter_tiles, fit_filter, tile_features
-from pipeline.training.fitting.svm import patient_folds
+from pipeline.training.fitting.svm import Problem, balanced_weights, patient_folds
 from pipeline.training.measuring.metrics import auc, measure
 from pipeline.training.progress import silently
 from pipeline.training.train import try_example
@@ -73,6 +73,21 @@ def at_most(rows, per_patient):
     return [row for own in patients for row in own[:: -(-len(own) // per_patient)]]
 
 
+def plain_accuracy(examples, train_paths, components):
+    """By patient, of a bare SVM with the sum rule. `train` would leave a model that does not beat luck at one half."""
+    patches = [np.concatenate([field.features for field in one.views[0]]) for one in examples]
+    owners = np.repeat(np.arange(len(examples)), list(map(len, patches)))
+    is_malignant = np.array([one.row.label == "malignant" for one in examples])
+    is_trained = np.array([one.row.path in train_paths for one in examples])
+    patients = np.unique([one.row.patient for one in examples], return_inverse=True)[1]
+    features, own = np.concatenate(patches), owners[is_trained[owners]]
+    weights = balanced_weights(patients[own], is_malignant[own])
+    problem = Problem(features[is_trained[owners]], is_malignant[own, None], weights, components)
+    svm = problem.fit(problem.search(patient_folds(patients[own], is_malignant[own])))
+    is_right = (np.bincount(owners, np.tanh(svm.decide(features)[:, 0])) > 0) == is_malignant
+    return np.mean([is_right[~is_trained & (patients == one)].mean() for one in set(patients[~is_trained])])
+
+
 def filter_comparison(encoder, pool, runtime, per_patient, tile_step):
     """BreaKHis at 100×, over the five official folds, which put some case numbers on both sides."""
     rows = at_most(read_rows(DATA / "breakhis", magnification=100), per_patient)
@@ -113,6 +128,7 @@ def filter_comparison(encoder, pool, runtime, per_patient, tile_step):
                 f"{100 * np.mean([one[f'{level}_accuracy'] for one in figures]):.1f}"
                 for level in ("patch", "image", "patient")
             ),
+            f"{100 * np.mean([plain_accuracy(kept, train, recipe.pca) for train in folds]):.1f}",
         )
 
     line(
@@ -123,6 +139,7 @@ def filter_comparison(encoder, pool, runtime, per_patient, tile_step):
         "Patch accuracy",
         "Image accuracy",
         "Patient accuracy",
+        "The same, bare SVM",
     )
     for cells in pool.map(compare, [None, *FILTERS]):
         line(*cells)
