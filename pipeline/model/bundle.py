@@ -12,7 +12,7 @@ from pydantic_core import from_json, to_json
 from pipeline.digests import file_sha256
 from pipeline.errors import ModelError
 from pipeline.findings import ModelIdentity
-from pipeline.model.card import CARD_FILE, STARTER, Card, read_card
+from pipeline.model.card import CARD_FILE, PREPROCESSING_VERSION, QUALITY_VERSION, STARTER, Card, read_card
 from pipeline.model.encoder_files import ENCODER_FILE, copy_encoder, encoder_sha256
 from pipeline.model.heads import Heads, Novelty, Svm
 
@@ -37,6 +37,8 @@ def load_bundle(folder: Path | None) -> Bundle:
     heads = load_heads(folder / ARRAYS_FILE)
     # As it is stored, but for its layout. The parsed card gains fields with each release, which would rename the model.
     digest = hashlib.sha256(to_json(from_json((folder / CARD_FILE).read_text("utf-8-sig"))))
+    # These decide verdicts too, so one identity has one behavior.
+    digest.update(f"{PREPROCESSING_VERSION} {QUALITY_VERSION}".encode())
     own_sha256 = encoder_sha256(folder / ENCODER_FILE) if card.recipe.encoder == "custom" else None
     digest.update(bytes.fromhex(file_sha256(folder / ARRAYS_FILE) + (own_sha256 or "")))
     identity = ModelIdentity(card.name, digest.hexdigest()[:12], card.caveats)

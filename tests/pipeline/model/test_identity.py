@@ -14,8 +14,11 @@ def card(tmp_path):
     return shutil.copytree(SHIPPED_MODELS["breast"], tmp_path / "bundle") / CARD_FILE
 
 
-def test_a_bundle_keeps_the_name_that_it_had_in_the_release_that_wrote_it():
-    assert str(load_bundle(SHIPPED_MODELS["breast"]).identity) == "starter@4fb87a03b6b1"
+@pytest.mark.parametrize("version", ["PREPROCESSING_VERSION", "QUALITY_VERSION"])
+def test_a_release_that_judges_differently_changes_the_hash(card, monkeypatch, version):
+    before = load_bundle(card.parent).identity
+    monkeypatch.setattr(f"pipeline.model.bundle.{version}", 99)
+    assert load_bundle(card.parent).identity.hash != before.hash
 
 
 def test_a_card_that_an_editor_saved_again_keeps_its_hash(card):
