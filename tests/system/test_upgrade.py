@@ -15,6 +15,7 @@ import pytest
 from sqlalchemy import select, text
 
 from pipeline.errors import HistogateError
+from tests.support.cases import Person
 from tests.support.servers import program
 from tests.support.service import invoke
 from worker.config.settings import load_settings
@@ -100,6 +101,10 @@ def assert_whole(lab, old, archive):
     assert [bool(row.purged_at) for row in lab.rows("slides")] == [True] + [False] * 6
     assert [(row.label, row.labeled_by) for row in lab.rows("annotations")] == [("malignant", "reviewer")]
     assert [row.content for row in lab.rows("annotation_pictures")] == [picture]
+
+    listed = Person(lab, "Ada").page()["cases"]
+    assert listed[0]["id"] == QUEUED_ID
+    assert sum(case["slide_count"] for case in listed) == len(records)
 
     scores = f"SELECT malignancy, subtype, anomaly_score, anomalous FROM current_results WHERE id = {UNFAMILIAR_ID}"
     assert old_records[UNFAMILIAR_ID - 1]["anomaly_score"] is not None

@@ -17,9 +17,15 @@ from worker.storage.rows import fetch
 from worker.storage.states import DeliveryStatus
 from worker.storage.tables import MAX_ID, deliveries, results
 
-MAX_MATCHES, MAX_COUNTED = 1000, 100_000
+MAX_MATCHES, MAX_TO_RELEASE, MAX_COUNTED, MAX_ON_TAB = 1000, 1000, 100_000, 999
 KEYS = cases.c["place", "id"]
 Condition = ColumnElement[bool]
+# In the order of their index. A backlog that nobody releases must not slow every page.
+_AWAITING_RELEASE = (
+    select(deliveries.c.result_id)
+    .where(deliveries.c.status == DeliveryStatus.AWAITING_RELEASE)
+    .order_by(deliveries.c.destination, deliveries.c.id)
+)
 
 
 class View(StrEnum):
@@ -55,7 +61,7 @@ class CaseQuery(BaseModel):
 class CasePage:
     cases: list[Summary]
     total: int
-    # More cases match than were counted. Of a search, only the newest are then listed.
+    # More match than were counted. Then only the newest of a search are listed, and the oldest to release.
     is_cut: bool
     previous_cursor: str | None
     next_cursor: str | None
@@ -74,7 +80,7 @@ def find_cases(connection: Connection, query: CaseQuery, reviewer: str) -> CaseP
     return CasePage(
         cases=[summarize(members[row.id], row.taken_by) for row in rows if row.id in members],
         total=min(total, MAX_COUNTED),
-        is_cut=total > MAX_COUNTED or len(matches) > MAX_MATCHES,
+        is_cut=total > MAX_COUNTED or len(matches) > MAX_MATCHES or _has_more(connection, query.shown),
         previous_cursor=rows[0].cursor if has_previous else None,
         next_cursor=rows[-1].cursor if has_next else None,
     )
@@ -83,8 +89,8 @@ def find_cases(connection: Connection, query: CaseQuery, reviewer: str) -> CaseP
 def in_view(view: View, reviewer: str) -> Condition:
     to_release = (
         select(slide_cases.c.case_id)
-        .select_from(deliveries.join(results).join(slide_cases, slide_cases.c.id == results.c.slide_id))
-        .where(deliveries.c.status == DeliveryStatus.AWAITING_RELEASE)
+        .join(results, results.c.slide_id == slide_cases.c.id)
+        .where(results.c.id.in_(_AWAITING_RELEASE.limit(MAX_TO_RELEASE)))
     )
     return {
         View.OPEN: IS_OPEN,
@@ -94,6 +100,11 @@ def in_view(view: View, reviewer: str) -> Condition:
         View.CLOSED: ~IS_OPEN,
         View.ALL: true(),
     }[view]
+
+
+def count_on_tab(connection: Connection, view: View, reviewer: str) -> str:
+    count = count_cases(connection, [in_view(view, reviewer)], MAX_ON_TAB + 1)
+    return f"{min(count, MAX_ON_TAB)}+" if count > MAX_ON_TAB or _has_more(connection, view) else str(count)
 
 
 def count_cases(connection: Connection, which: list[Condition], at_most: int) -> int:
@@ -129,6 +140,10 @@ def _page(connection: Connection, which: list[Condition], query: CaseQuery) -> t
     later = walk(tuple_(*KEYS) > _parse(query.after)) if query.after else []
     rows = later or walk()
     return rows[: query.limit], bool(later), len(rows) > query.limit
+
+
+def _has_more(connection: Connection, view: View) -> bool:
+    return view == View.RELEASE and bool(connection.scalar(_AWAITING_RELEASE.offset(MAX_TO_RELEASE).limit(1)))
 
 
 def _parse(cursor: str) -> tuple[float, int]:

@@ -14,7 +14,7 @@ from worker.context import Context
 from worker.results.cases import not_opened_by
 from worker.results.filters import FilterError, Filters, explain_problems, parse_query
 from worker.results.search import known_models, previous_cursor
-from worker.results.worklist import CaseQuery, View, count_cases, in_view, open_tissues
+from worker.results.worklist import CaseQuery, View, count_cases, count_on_tab, open_tissues
 from worker.review.sign_offs import CaseConflictError
 from worker.web import api, cases
 from worker.web.access import OwnContext, Reviewer, Viewer
@@ -22,8 +22,6 @@ from worker.web.pages import render
 
 router = APIRouter(include_in_schema=False)
 
-# A tab says no more than that it has this many.
-MAX_ON_TAB = 1000
 Typed = Annotated[str, Form()]
 
 
@@ -37,9 +35,9 @@ def worklist(request: Request, context: OwnContext, user: Viewer) -> Response:
     query = parse_query(CaseQuery, given)
     with context.database.read() as connection:
         tissues, counted = open_tissues(connection), (View.OPEN, View.MINE, View.RELEASE, View.RESCAN)
-        counts = {view: count_cases(connection, [in_view(view, user.name)], MAX_ON_TAB) for view in counted}
+        counts = {view: count_on_tab(connection, view, user.name) for view in counted}
         has_any = bool(count_cases(connection, [], 1))
-    shown = {"tissues": tissues, "counts": counts, "max_on_tab": MAX_ON_TAB, "has_any": has_any}
+    shown = {"tissues": tissues, "counts": counts, "has_any": has_any}
     asked = query.model_dump(mode="json", exclude_defaults=True, exclude={"after", "before"})
     page = cases.list_cases(context, user, query)
     return render(request, "worklist", 200, found=page, query=query, asked=asked, signed=signed, **shown)

@@ -150,6 +150,15 @@ def test_each_view_has_its_cases(lab, ada):
     assert ada.listed(tissue="skin") == ["two tissues"]
 
 
+def test_a_long_backlog_to_release_shows_its_oldest_and_says_so(lab, ada, monkeypatch):
+    monkeypatch.setattr(worklist, "MAX_TO_RELEASE", 2)
+    lab.configure(destinations=[{"name": "pacs", "address": "PACS@127.0.0.1:1", "needs_release": True}])
+    for number in range(3):
+        slide(lab, accession=str(number))
+    assert ada.listed(view="release") == ["0", "1"]
+    assert "More follow" in ada.client.get("/?view=release").text
+
+
 def test_a_bad_query_names_its_cause(ada):
     causes = {"view=x": "view", "after=nan_1": "cursor", "before=x": "cursor", "q=%00": "null", "q=" + "x" * 201: "200"}
     for query, cause in causes.items():
