@@ -15,7 +15,7 @@ from worker.storage.schema import is_declared, metadata
 
 
 def apply_all_migrations(connection: Connection) -> None:
-    migrating = MigrationContext.configure(connection)
+    migrating = MigrationContext.configure(connection, opts={"target_metadata": metadata})
     with Operations.context(migrating):
         for script in reversed(list(context.script.walk_revisions())):
             script.module.upgrade()
