@@ -4,9 +4,9 @@ import hashlib
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from pipeline.slides.protocol import Box, Slide
 from pipeline.slides.scale import scale_problem
 from pipeline.tissue.grid import Grid, patch_offsets
 from pipeline.tissue.survey import survey
-from pipeline.training.data.cache import cached, file_digest
+from pipeline.training.data.cache import cached_views, file_digest
 from pipeline.training.data.manifest import Row, without_repeats
 from pipeline.training.progress import Track
 from pipeline.training.seed import SEED
@@ -107,8 +107,8 @@ def measure_rows(
 
     def measure(row: Row) -> Example:
         key = [file_digest(row.path), row.mpp, settings, filter_key, QUALITY_VERSION, fields_per_slide, *cache_key]
-        views = cached(key, lambda: _pack(_measure_views(opener(row.path, row.mpp), extractor, fields_per_slide)))
-        return Example(row, _unpack(views))
+        views = cached_views(key, lambda: _measure_views(opener(row.path, row.mpp), extractor, fields_per_slide))
+        return Example(row, views)
 
     with thread_pool(threads) as pool:
         return list(track(in_order(pool, measure, rows, 2 * threads), len(rows), "Measuring fields"))
@@ -128,24 +128,3 @@ def _measure_views(slide: Slide, extractor: Extractor, fields_per_slide: int) ->
         cells = [full[index] for index in sorted(np.random.default_rng(SEED).permutation(len(full))[:fields_per_slide])]
     views = training_views(recipe, is_whole_slide=slide.is_whole_slide)
     return [extractor.measure(slide, surveyed, cells, Stopwatch(), view) for view in views]
-
-
-def _pack(views: list[list[Field]]) -> dict[str, Any]:
-    arrays: dict[str, Any] = {"counts": np.array([len(view) for view in views])}
-    for index, field in enumerate(field for view in views for field in view):
-        arrays |= {f"{index}.{name}": np.asarray(array) for name, array in vars(field).items()}
-    return arrays
-
-
-def _unpack(arrays: dict[str, Any]) -> list[list[Field]]:
-    def field_at(index: int) -> Field:
-        stored = {column.name: arrays[f"{index}.{column.name}"] for column in fields(Field)}
-        plain = {name: array.item() for name, array in stored.items() if array.ndim == 0}
-        plain |= {name: tuple(stored[name].tolist()) for name in ("cell", "patch_grid")}
-        return Field(**stored | plain)
-
-    ends = np.cumsum(arrays["counts"])
-    return [
-        [field_at(index) for index in range(end - count, end)]
-        for end, count in zip(ends, arrays["counts"], strict=True)
-    ]

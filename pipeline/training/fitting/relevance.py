@@ -16,7 +16,7 @@ from pipeline.model.bundle import load_heads
 from pipeline.model.card import SHIPPED, FilterName, Recipe
 from pipeline.model.heads import Svm
 from pipeline.slides.stills import open_image
-from pipeline.training.data.cache import cached, file_digest
+from pipeline.training.data.cache import cached_features, file_digest
 from pipeline.training.data.published import KATHER_CLASSES, kather_tiles
 from pipeline.training.fitting.svm import FOLD_COUNT, Problem
 from pipeline.training.progress import Track
@@ -49,10 +49,8 @@ def tile_features(paths: Sequence[Path], recipe: Recipe, runtime: Runtime, track
     )
 
     def encode(path: Path) -> Floats:
-        def compute() -> dict[str, Floats]:
-            return {"features": encoder.encode(open_image(path, None).pixels[None])}
-
-        return np.asarray(cached([recipe.filter_encoder, encoder.precision, file_digest(path)], compute)["features"])
+        key = [recipe.filter_encoder, encoder.precision, file_digest(path)]
+        return cached_features(key, lambda: encoder.encode(open_image(path, None).pixels[None]))
 
     with thread_pool(runtime.threads) as pool:
         return np.concatenate(list(track(pool.map(encode, paths), len(paths), "Reading Kather's tiles")))
