@@ -1,6 +1,7 @@
 """A model bundle on disk: a JSON card, arrays, and a lab's own ONNX encoder if it has one. No pickle."""
 
 import hashlib
+import shutil
 import zipfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -13,11 +14,13 @@ from pipeline.digests import file_sha256
 from pipeline.errors import ModelError
 from pipeline.findings import ModelIdentity
 from pipeline.model.card import CARD_FILE, PREPROCESSING_VERSION, QUALITY_VERSION, STARTER, Card, read_card
-from pipeline.model.encoder_files import ENCODER_FILE, copy_encoder, encoder_sha256
+from pipeline.model.encoder_files import ENCODER_FILE, ENCODER_FILES, encoder_files, encoder_sha256
 from pipeline.model.heads import Heads, Novelty, Svm
 
 ARRAYS_FILE = "arrays.npz"
 VALIDATION_PAGE = "validation.html"
+# Its name is fixed, so that the next save removes what a killed one left.
+STAGING_FOLDER = ".partial"
 
 
 @dataclass(frozen=True)
@@ -46,13 +49,22 @@ def load_bundle(folder: Path | None) -> Bundle:
 
 
 def save_bundle(folder: Path, card: Card, heads: Heads, encoder_file: Path | None = None) -> None:
-    """The card goes last, so an interrupted save is no bundle at all."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for name in (CARD_FILE, VALIDATION_PAGE):
-        (folder / name).unlink(missing_ok=True)
-    save_heads(folder / ARRAYS_FILE, heads)
-    copy_encoder(encoder_file, folder)
-    (folder / CARD_FILE).write_text(card.model_dump_json(indent=2) + "\n", "utf-8")
+    """All is written before anything is replaced. The card goes first and comes last, so no two bundles ever mix."""
+    staging = folder / STAGING_FOLDER
+    staging.mkdir(parents=True, exist_ok=True)
+    try:
+        save_heads(staging / ARRAYS_FILE, heads)
+        encoder = encoder_files(encoder_file) if encoder_file else {}
+        for name, path in encoder.items():
+            shutil.copyfile(path, staging / name)
+        (staging / CARD_FILE).write_text(card.model_dump_json(indent=2) + "\n", "utf-8")
+        for name in (CARD_FILE, VALIDATION_PAGE, *ENCODER_FILES):
+            (folder / name).unlink(missing_ok=True)
+        # A running service maps the weights into memory, so they are never written over in place.
+        for name in (ARRAYS_FILE, *encoder, CARD_FILE):
+            (staging / name).replace(folder / name)
+    finally:
+        shutil.rmtree(staging)
 
 
 def save_heads(path: Path, heads: Heads) -> None:

@@ -1,7 +1,6 @@
 """An encoder that a lab brought, as it lies in a folder of its own or in a bundle."""
 
 import hashlib
-import shutil
 from pathlib import Path
 from typing import Literal
 
@@ -79,14 +78,3 @@ def encoder_sha256(graph: Path) -> str:
             "the files that were imported. Copy the whole folder again."
         )
     return digest
-
-
-def copy_encoder(graph: Path | None, folder: Path) -> None:
-    """Leaves nothing of an earlier encoder in the folder."""
-    if graph and graph.resolve() == (folder / ENCODER_FILE).resolve():
-        return
-    # A running service maps the weights into memory, so they are never written over in place.
-    for name in ENCODER_FILES:
-        (folder / name).unlink(missing_ok=True)
-    for name, path in (encoder_files(graph) if graph else {}).items():
-        shutil.copyfile(path, folder / name)

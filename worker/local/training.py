@@ -10,6 +10,7 @@ from typing import Literal
 from pydantic import ValidationError
 
 from pipeline.errors import HistogateError
+from pipeline.model.bundle import STAGING_FOLDER
 from pipeline.model.card import CARD_FILE, PRESETS, Description, Recipe
 from pipeline.training.data.manifest import LabHabits, Row
 from pipeline.training.data.published import read_rows
@@ -120,10 +121,16 @@ def describe(options: TrainingOptions, out_dir: Path, tissue: str | None, traini
 def prepare_bundle_folder(folder: Path, *, replace: bool) -> None:
     if (folder / CARD_FILE).exists() and not replace:
         raise HistogateError(f"{folder} holds a model, which may be in use. Choose another folder, or add --replace.")
-    others = folder.exists() and any(path.suffix not in (".npz", ".onnx", ".data") for path in folder.iterdir())
-    if others and not (folder / CARD_FILE).exists():
+    if not folder.exists():
+        # It shows now whether the folder can be made. Left empty by a failure, it would hide a shipped model's name.
+        folder.mkdir(parents=True)
+        folder.rmdir()
+    elif not (folder / CARD_FILE).exists() and not all(map(_is_left_from_a_save, folder.iterdir())):
         raise HistogateError(f"{folder} holds other files. Give the bundle a folder of its own.")
-    folder.mkdir(parents=True, exist_ok=True)
+
+
+def _is_left_from_a_save(path: Path) -> bool:
+    return path.name == STAGING_FOLDER or path.suffix in (".npz", ".onnx", ".data")
 
 
 def _recipe(options: TrainingOptions, own: OwnEncoder | None) -> Recipe:
