@@ -129,14 +129,17 @@ class Training:
             self.warn(warning)
         recipe = fit_scale(self.recipe, images)
         relevance = relevance_filter(recipe, self.kather, self._exact_runtime, self.track)
-        fields = [image.row for image in images if not image.is_whole_slide]
-        stills, unused = _usable(self._measured(fields, recipe, relevance, FIELDS_PER_SLIDE) if fields else [], recipe)
         encoder = open_encoder(recipe, self.runtime, self.encoder_file)
         features = feature_source(
             recipe, encoder_sha256(self.encoder_file) if self.encoder_file else None, encoder.precision
         )
         extractor = Extractor(recipe, encoder, relevance)
-        files = SlideFiles(self.opener, self.with_header, extractor, features, self.runtime.threads, self.track)
+        # The fields are measured in the slides' precision, since one classifier learns from both.
+        fields = [image.row for image in images if not image.is_whole_slide]
+        threads = self.runtime.threads
+        examples = measure_rows(fields, self.opener, extractor, threads, self.track, [features]) if fields else []
+        stills, unused = _usable(examples, recipe)
+        files = SlideFiles(self.opener, self.with_header, extractor, features, threads, self.track)
         slides, unmeasured = files.measure(digests, with_outlines=True)
         terms = Terms(tissue, features, self.rates, self.prevalence)
         training = SlideTraining(recipe, self.description, relevance, terms, self.encoder_file, self.track)

@@ -47,6 +47,8 @@ class Outcome:
     left_out: dict[Row, str]
     warnings: tuple[str, ...] = ()
     is_out_of_fold: bool = False
+    # Nothing shows that the model tells more than the scanner or the date.
+    may_know_only_batch: bool = False
 
     def slides(self) -> list[tuple[int, Trial]]:
         """Each with its patient's number."""
@@ -75,8 +77,9 @@ class ThresholdTest:
         confounders = list(find_confounders([[slide.row for slide in one.slides] for one in patients], has_cancer))
         ranks, shortfall = earned_ranks(cancer, harmless, self.terms.rates)
         learned = (one.name for one in confounders if one.is_all_that_scores_show(scores, has_cancer))
-        doubt = weakness(cancer, harmless) or next((ONLY_CONFOUNDED.format(name=name) for name in learned), None)
-        if self.is_out_of_fold and doubt:
+        batch = next(learned, None) if self._may_have_learned_batch else None
+        too_weak = weakness(cancer, harmless) if self.is_out_of_fold else None
+        if doubt := too_weak or (batch and ONLY_CONFOUNDED.format(name=batch)):
             ranks = Ranks(0, 0)
             shortfall = " ".join(filter(None, [doubt, self.terms.rates.shortfall(len(cancer), len(harmless))]))
 
@@ -102,7 +105,14 @@ class ThresholdTest:
         )
         among = IN_TRAINING if self.is_out_of_fold else IN_VALIDATION
         warnings = tuple(CONFOUNDED.format(among=among, name=one.name, accuracy=one.accuracy) for one in confounders)
-        return Outcome(validation, self.terms.rates, judged, figures, left_out, warnings, self.is_out_of_fold)
+        return Outcome(
+            validation, self.terms.rates, judged, figures, left_out, warnings, self.is_out_of_fold, bool(batch)
+        )
+
+    @property
+    def _may_have_learned_batch(self) -> bool:
+        """Other patients do not clear such a model, if their batch gives them away too."""
+        return self.is_out_of_fold or any(caveat.startswith(IN_TRAINING) for caveat in self.card.caveats)
 
 
 def _usable_patients(trials: Sequence[Trial], unread: dict[Row, str]) -> tuple[list[Patient], dict[Row, str]]:

@@ -17,6 +17,7 @@ from pipeline.training.data.manifest import Row
 from pipeline.training.data.patients import digest_patients
 from pipeline.training.fitting.fit import RULE, UNFAMILIAR_SIGMAS, Samples, confidence_needed, fit_subtypes
 from pipeline.training.measuring.outcome import Outcome, Terms, ThresholdTest
+from pipeline.training.measuring.thresholds import weakness
 from pipeline.training.progress import Track, silently
 from pipeline.training.slides.bags import Bag
 from pipeline.training.slides.classifier import fit_classifiers
@@ -85,6 +86,7 @@ class SlideTraining:
         card, trials = allow_usual_anomalies(card, trials)
         outcome = ThresholdTest(card, self.terms, is_out_of_fold=True).run(trials, cohort.left_out)
         about = {
+            "limits": card.limits.model_copy(update=NO_STILL_VERDICTS if outcome.may_know_only_batch else {}),
             "subtypes": subtypes,
             "images": dict(sorted(Counter(row.label for row in rows).items())),
             "patients": dict(sorted(Counter(label for label, _ in {(row.label, row.patient) for row in rows}).items())),
@@ -134,9 +136,18 @@ def _still_thresholds(stills: Sequence[Example], folds: dict[str, int], classifi
     if min(len(set(samples.patients[side])) for side in (is_malignant, ~is_malignant)) < MIN_PATIENTS:
         return NO_STILL_VERDICTS
     judges = (classifiers[folds[row.patient]] for row in samples.rows)
-    log_odds = [
-        field_log_odds(field, patch_inputs(field, judge, "pool"), judge, "pool")
-        for field, judge in zip(samples.fields, judges, strict=True)
-    ]
-    confidence = confidence_needed(np.array(log_odds), is_malignant)
+    log_odds = np.array(
+        [
+            field_log_odds(field, patch_inputs(field, judge, "pool"), judge, "pool")
+            for field, judge in zip(samples.fields, judges, strict=True)
+        ]
+    )
+    # By each patient's mean, since the fields of one patient are no independent evidence.
+    means = (
+        [np.mean(log_odds, where=side & (samples.patients == own)).item() for own in set(samples.patients[side])]
+        for side in (is_malignant, ~is_malignant)
+    )
+    if weakness(*means):
+        return NO_STILL_VERDICTS
+    confidence = confidence_needed(log_odds, is_malignant)
     return {"benign_below": round(1 - confidence, 2), "malignant_from": confidence}

@@ -69,7 +69,7 @@ class SlideValidation:
         """Whichever check would silence the lab's slides learns from them. Each is then tried by a fold without it."""
         card, heads = self.bundle.card, self.bundle.heads
         examples = _sample(cohort, card, heads)
-        is_unfamiliar, is_anomalous = _strangeness(examples, card, heads)
+        is_unfamiliar, is_anomalous = _needs_refit(examples, card, heads)
         if not (is_unfamiliar or is_anomalous):
             return card, heads, list(cohort.trials({slide.row.patient: (card, heads) for slide in cohort.slides}))
 
@@ -103,11 +103,14 @@ def _sample(cohort: Cohort, card: Card, heads: Heads) -> list[Example]:
     return examples
 
 
-def _strangeness(examples: Sequence[Example], card: Card, heads: Heads) -> tuple[bool, bool]:
-    """Whether too much tissue is unfamiliar, and whether too much harmless tissue is anomalous."""
+def _needs_refit(examples: Sequence[Example], card: Card, heads: Heads) -> tuple[bool, bool]:
+    """For familiarity, and for the anomaly check. One that an earlier validation fitted may know these very slides."""
     if count_patients([example.row for example in examples])[1] < MIN_HARMLESS_PATIENTS_TO_REFIT:
         return False, False
     scores = [(one.row, score_field(field, card, heads)) for one in examples for field in one.views[0]]
     unfamiliar = [bool(score.unfamiliar) for _, score in scores]
     anomalous = [(own.anomaly or 0) > card.recipe.hlac.sigmas for row, own in scores if row.label != Label.MALIGNANT]
-    return bool(np.mean(unfamiliar) > MAX_STRANGE_SHARE), bool(np.mean(anomalous) > MAX_STRANGE_SHARE)
+    return (
+        heads.unlike_validation is not None or bool(np.mean(unfamiliar) > MAX_STRANGE_SHARE),
+        heads.unlike_harmless_slides_hlac is not None or bool(np.mean(anomalous) > MAX_STRANGE_SHARE),
+    )

@@ -103,6 +103,12 @@ def test_labeled_fields_beside_slides_earn_verdicts_on_still_images(tmp_path):
     assert load_bundle(tmp_path).card.limits.benign_below > 0
 
 
+def test_fields_that_the_model_cannot_tell_apart_earn_no_verdict_on_still_images(tmp_path):
+    stills = [Example(slide.row, [slide.load().fields]) for slide in cohort(20, tumor=0, first=100, side=1)]
+    TRAINING.run(cohort(20), tmp_path, stills=stills)
+    assert load_bundle(tmp_path).card.limits.benign_below == 0
+
+
 def test_a_cases_other_slides_do_not_teach_that_harmless_tissue_is_malignant(tmp_path):
     without = [
         diagnosed(patient, "malignant", measurements(100 * copy + patient))
@@ -195,3 +201,40 @@ def test_validation_makes_another_labs_colors_familiar_too(at_another_lab, verdi
 
 def test_a_third_labs_colors_stay_unfamiliar(at_another_lab):
     assert share_called("indeterminate", at_another_lab, 2.5, color=-30) == 1
+
+
+def test_a_second_validation_is_not_flattered_by_what_the_first_learned_from_its_slides(trained, tmp_path):
+    slides = cohort(30, first=100)
+    for number, slide in enumerate(slides[:6]):
+        for field in slide.load().fields:
+            field.palette[number] += 30
+            field.features[:, 5 + number] += 3
+    first = SlideValidation(load_bundle(trained), TERMS).run(slides, tmp_path / "first")
+    second = SlideValidation(load_bundle(tmp_path / "first"), TERMS).run(slides, tmp_path / "second")
+    assert second.validation.record == first.validation.record
+
+
+def test_a_model_that_may_have_learned_the_batch_gives_no_verdict_on_still_images(tmp_path):
+    stills = [Example(slide.row, [slide.load().fields]) for slide in cohort(20, first=100, side=1)]
+    TRAINING.run(described(cohort(20), scanner=lambda number: "AB"[number % 2]), tmp_path, stills=stills)
+    bundle = load_bundle(tmp_path)
+    assert mandate_for_still(bundle.card, bundle.heads.classifier, "colon").thresholds == Thresholds()
+
+
+@pytest.fixture(scope="module")
+def confounded(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("confounded")
+    TRAINING.run(described(cohort(20), scanner=lambda number: "AB"[number % 2]), folder)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("model", "scanners", "earns_verdicts"),
+    [("confounded", "AB", False), ("confounded", "AABB", True), ("trained", "AB", True)],
+)
+def test_validation_on_the_same_batches_does_not_clear_a_model_that_may_have_learned_them(
+    request, tmp_path, model, scanners, earns_verdicts
+):
+    slides = described(cohort(20, first=100), scanner=lambda number: scanners[number % len(scanners)])
+    outcome = SlideValidation(load_bundle(request.getfixturevalue(model)), TERMS).run(slides, tmp_path)
+    assert (outcome.validation.thresholds != Thresholds()) == earns_verdicts

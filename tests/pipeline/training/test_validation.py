@@ -143,5 +143,5 @@ def test_a_model_runs_in_the_precision_of_its_validation_unless_told_otherwise(t
 def test_a_bundle_of_format_1_loads_with_its_thresholds():
     stored, card = json.loads((STARTER / "card.json").read_text()), read_card(STARTER)
     assert stored["format_version"] == 1
-    assert card.limits.model_dump().items() <= stored["limits"].items()
+    assert card.limits.model_dump(exclude_none=True).items() <= stored["limits"].items()
     assert card.validation is None
