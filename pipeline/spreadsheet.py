@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -25,18 +25,20 @@ class SpreadsheetError(HistogateError):
 class SheetRow(NamedTuple):
     # As a spreadsheet shows it.
     number: int
-    # Stripped, by the name of their column. A short row lacks the last ones.
+    # Stripped, for each of the layout's columns that the file has.
     cells: dict[str, str]
     has_too_many_cells: bool
 
 
 @dataclass(frozen=True)
 class Layout:
-    # The header must have one name of each group.
+    # What each column may be called. Where a header has several of its names, the first counts.
+    columns: Mapping[str, tuple[str, ...]]
+    # The header must have one column of each group.
     required: tuple[tuple[str, ...], ...]
-    optional: tuple[str, ...]
     max_bytes: int
-    aliases: Mapping[str, str] = field(default_factory=dict)
+    # Of two such columns with one name, the left one counts. Any other would be a guess.
+    may_repeat: tuple[str, ...] = ()
 
     def read(self, path: Path) -> Iterator[SheetRow]:
         try:
@@ -60,15 +62,17 @@ class Layout:
 
     def _rows(self, text: str, name: str) -> Iterator[SheetRow]:
         header, records = self._find_header(text, name)
-        known = [column for group in (*self.required, self.optional) for column in group]
-        if repeated := [column for column in known if header.count(column) > 1]:
-            raise SpreadsheetError(f"{name} has two columns named {repeated[0]}.")
+        places = self._places(header)
+        for column, place in places.items():
+            if header.count(header[place]) > 1 and column not in self.may_repeat:
+                raise SpreadsheetError(f"{name} has two columns named {header[place]}.")
         width = max(index for index, column in enumerate(header) if column) + 1
         number, record = 0, header
         for number, record in records:
             cells = [cell.strip() for cell in record]
-            if any(cells) and not (self._column(cells[0]) == header[0] and list(map(self._column, cells)) == header):
-                yield SheetRow(number, dict(zip(header, cells, strict=False)), any(cells[width:]))
+            if any(cells) and not (_plain(cells[0]) == header[0] and list(map(_plain, cells)) == header):
+                known = {column: cells[place] if place < len(cells) else "" for column, place in places.items()}
+                yield SheetRow(number, known, any(cells[width:]))
         if record:
             raise SpreadsheetError(f"{name} has a quote in row {number} that is never closed.")
 
@@ -80,14 +84,22 @@ class Layout:
             lines = io.StringIO(f"{text}\n\n", newline=None)
             records = enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1)
             for _, record in islice(records, MAX_TITLE_LINES):
-                header = list(map(self._column, record))
-                lacking = [" or ".join(group) for group in self.required if not set(group) & set(header)]
+                header = list(map(_plain, record))
+                lacking = [" or ".join(group) for group in self.required if not self._places(header).keys() & group]
                 if not (missing := min(missing, lacking, key=len)):
                     return header, records
         raise SpreadsheetError(
             f"{name} needs a header with {', '.join(groups[:-1])} and {groups[-1]}. It lacks {', '.join(missing)}."
         )
 
-    def _column(self, cell: str) -> str:
-        name = re.sub(r"[\s-]+", "_", cell.strip().strip("\ufeff").casefold())
-        return self.aliases.get(name, name)
+    def _places(self, header: list[str]) -> dict[str, int]:
+        return {
+            column: header.index(name)
+            for column, names in self.columns.items()
+            for name in reversed(names)
+            if name in header
+        }
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\s-]+", "_", heading.strip().strip("\ufeff").casefold())

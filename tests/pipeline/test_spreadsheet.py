@@ -2,7 +2,11 @@ import pytest
 
 from pipeline.spreadsheet import Layout, SpreadsheetError
 
-LAYOUT = Layout((("one", "other_one"), ("label",)), (), max_bytes=2**20, aliases={"first": "one"})
+LAYOUT = Layout(
+    {"one": ("one", "first"), "other_one": ("other_one",), "label": ("label",)},
+    required=(("one", "other_one"), ("label",)),
+    max_bytes=2**20,
+)
 
 
 def cells(content):
@@ -22,7 +26,7 @@ def test_a_column_has_one_name(content, column):
     [
         (b"PK\x03\x04\x14\x00", r'such as \.xlsx\. Save it as "CSV UTF-8"'),
         (b'one,label,note\na,b,"open\nc,d,\n', "a quote in row 2 that is never closed"),
-        (b"one,first,label\n", "two columns named one"),
+        (b"one,One,label\n", "two columns named one"),
         (b"label\nb\n", "It lacks one or other_one"),
         (b"", "needs a header"),
         (b"x" * (2**20 + 1), "larger than 1 MB"),

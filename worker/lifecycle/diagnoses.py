@@ -5,13 +5,14 @@ from dataclasses import asdict
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
+from pipeline.identifiers import key_of
 from pipeline.model.card import Label
 from worker.lifecycle.cases import note_change
 from worker.lifecycle.matching import Candidate, Match, match_all
 from worker.lifecycle.signed_labels import apply_signed, signed_ids
 from worker.storage.database import batches, lock
 from worker.storage.diagnoses import IN_FORCE, Diagnosis, Source, Standing, find_diagnoses
-from worker.storage.identifiers import Identifiers, key_of
+from worker.storage.identifiers import Identifiers
 from worker.storage.learning_tables import diagnoses, slide_diagnoses
 from worker.storage.states import RETIRED
 from worker.storage.tables import now, scans, studies

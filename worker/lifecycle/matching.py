@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dicom_io.header import plain_name
+from pipeline.identifiers import key_of, spelling
 from pipeline.model.card import Label
 from worker.storage.diagnoses import APPLIED, Diagnosis, Standing
-from worker.storage.identifiers import Identifiers, key_of, spelling
+from worker.storage.identifiers import Identifiers
 
 SEVERITY = [Label.NORMAL, Label.BENIGN, Label.MALIGNANT]
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from pipeline.findings import Verdict
+from pipeline.identifiers import spelling
 from worker.results.members import Member
 from worker.storage.case_tables import TISSUE_SEPARATOR
-from worker.storage.identifiers import spelling
 from worker.storage.states import State
 from worker.storage.tables import ANOMALOUS_SUSPICION, UNKNOWN_SUSPICION
 

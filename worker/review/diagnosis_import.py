@@ -48,7 +48,7 @@ class Importer:
     database: Database
     source: Source
     actor: str
-    # Whether a row may change the label of an earlier diagnosis.
+    # Whether a row may change the label of an earlier diagnosis, or bring a withdrawn one back.
     corrects: bool = False
 
     def run(self, entries: Sequence[Entry]) -> list[RowOutcome]:
@@ -66,6 +66,10 @@ class Importer:
         in_force: defaultdict[str, list[Diagnosis]] = defaultdict(list)
         for diagnosis in diagnoses_in_force(connection, keys):
             in_force[diagnosis.identifiers.match_key].append(diagnosis)
+        withdrawn: defaultdict[str, list[Diagnosis]] = defaultdict(list)
+        is_withdrawn = diagnoses.c.standing == Standing.WITHDRAWN
+        for diagnosis in find_diagnoses(connection, is_withdrawn, diagnoses.c.match_key.in_(keys)):
+            withdrawn[diagnosis.identifiers.match_key].append(diagnosis)
         outcomes, changed = [], set()
         for entry in entries:
             key = entry.identifiers.match_key
@@ -73,7 +77,7 @@ class Importer:
                 outcomes.append(_outcome(entry, Effect.REFUSED, entry.problem))
                 continue
             peers = list(diagnoses_in_force(connection, [key])) if key in changed else in_force[key]
-            outcomes.append(self._record(connection, entry, entry.label, peers))
+            outcomes.append(self._record(connection, entry, entry.label, peers, withdrawn[key]))
             if outcomes[-1].effect in (Effect.RECORDED, Effect.CORRECTED):
                 changed.add(key)
         rematch(connection, changed)
@@ -82,17 +86,22 @@ class Importer:
         record_event(connection, "import diagnoses", detail=detail, actor=self.actor)
         return outcomes
 
-    def _record(self, connection: Connection, entry: Entry, label: Label, peers: list[Diagnosis]) -> RowOutcome:
-        named = entry.identifiers
+    def _record(
+        self, connection: Connection, entry: Entry, label: Label, peers: list[Diagnosis], withdrawn: list[Diagnosis]
+    ) -> RowOutcome:
+        named, how = entry.identifiers, "--correct" if self.source == Source.COMMAND else "correct=true"
         earlier = [one for one in peers if one.identifiers.is_about_the_same(named)]
         differing = next((one for one in earlier if one.label != label), None)
         if differing and not self.corrects:
-            how = "--correct" if self.source == Source.COMMAND else "correct=true"
             reason = f"It conflicts with diagnosis {differing.id}, which says {differing.label}. {how} replaces that."
             return _outcome(entry, Effect.REFUSED, reason)
         repeated = next((one for one in earlier if one.identifiers.completed_by(named) == one.identifiers), None)
         if repeated and not differing:
             return _outcome(entry, Effect.REPEATED, diagnosis_id=repeated.id)
+        undone = next((one for one in withdrawn if one.label == label and one.identifiers == named), None)
+        if undone and not self.corrects:
+            reason = f"It repeats diagnosis {undone.id}, which was withdrawn. {how} records it again."
+            return _outcome(entry, Effect.REFUSED, reason)
         if earlier:
             end_diagnoses(connection, [one.id for one in earlier], Standing.REPLACED, self.actor)
             named = named.completed_by(earlier[0].identifiers) if len(earlier) == 1 else named

@@ -5,18 +5,24 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
+from pipeline.identifiers import spelling
 from pipeline.model.card import Label
 from pipeline.spreadsheet import TOO_MANY_CELLS, Layout, SheetRow, SpreadsheetError
 from worker.config.diagnosis_terms import DiagnosisTerms
-from worker.storage.identifiers import Identifiers, spelling
+from worker.storage.identifiers import Identifiers
 
 MAX_ROWS = 100_000
 MAX_IDENTIFIER_LENGTH = 64
 LAYOUT = Layout(
+    columns={
+        "accession": ("accession", "accession_number", "accession_no"),
+        "container_id": ("container_id", "barcode"),
+        "label": ("label", "diagnosis"),
+        # A column that is just called "patient" often holds the name.
+        "patient_id": ("patient_id", "mrn"),
+    },
     required=(("accession", "container_id"), ("label",)),
-    optional=("patient_id",),
     max_bytes=20 * 2**20,
-    aliases={"accession_number": "accession", "barcode": "container_id"},
 )
 # Exports write ="007" or '007 to keep a spreadsheet from making it a number.
 KEPT_AS_TEXT = re.compile(r"=\"(.*)\"|'(.*)")

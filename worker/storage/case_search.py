@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from sqlalchemy import Connection, column, literal_column, select, table
 
+from pipeline.identifiers import spelling
 from worker.storage.case_tables import case_texts
-from worker.storage.identifiers import spelling
 
 # The migration makes it, since the two databases have no way in common. SQLite's comes with tables of its own.
 INDEX = "case_texts_index"

@@ -4,10 +4,11 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection, or_
 
+from pipeline.identifiers import key_of
 from worker.lifecycle.diagnoses import find_candidates
 from worker.lifecycle.matching import by_key, reach
 from worker.storage.diagnoses import APPLIED, Diagnosis, Source, find_diagnoses
-from worker.storage.identifiers import Identifiers, key_of
+from worker.storage.identifiers import Identifiers
 from worker.storage.learning_tables import diagnoses
 from worker.storage.sign_offs import only_of_scans
 

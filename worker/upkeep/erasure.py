@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from dicom_io.header import Identity, identity, read_header, text
 from pipeline.errors import HistogateError, UnreadableError
+from pipeline.identifiers import key_of
 from worker.config.sections import WEBHOOK
 from worker.context import Context
 from worker.intake.folders.ledger import mark_erased
@@ -24,7 +25,7 @@ from worker.storage.case_search import forget_deleted_words
 from worker.storage.database import lock
 from worker.storage.diagnoses import Diagnosis
 from worker.storage.history import record_event
-from worker.storage.identifiers import Identifiers, key_of
+from worker.storage.identifiers import Identifiers
 from worker.storage.instances import file_names, identity_of
 from worker.storage.learning_tables import diagnoses as diagnosis_table
 from worker.storage.learning_tables import slide_diagnoses

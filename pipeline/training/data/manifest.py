@@ -8,6 +8,7 @@ from datetime import date
 from pathlib import Path
 
 from pipeline.errors import TrainingError
+from pipeline.identifiers import key_of
 from pipeline.model.card import Label
 from pipeline.spreadsheet import TOO_MANY_CELLS, Layout, SpreadsheetError
 from pipeline.training.data.dates import read_dates
@@ -15,22 +16,21 @@ from pipeline.training.data.finding import SlideFolder
 
 log = logging.getLogger(__name__)
 
-# What a column may be called. Where a header has several of its names, the first counts.
-COLUMNS = {
-    "path": ("path", "file", "filename", "file_name", "slide", "slide_id", "slide_name", "image"),
-    "label": ("label", "diagnosis"),
-    "patient": ("patient", "patient_id", "mrn"),
-    "case": ("case", "case_id", "accession", "accession_number", "accession_no"),
-    "scanner": ("scanner",),
-    "date": ("scan_date", "date"),
-    "outlines": ("outlines", "outline", "geojson"),
-    "subtype": ("subtype",),
-    "mpp": ("mpp",),
-}
 LAYOUT = Layout(
-    required=(COLUMNS["path"] + COLUMNS["case"], COLUMNS["label"], COLUMNS["patient"]),
-    optional=("subtype", "mpp", "outlines"),
+    columns={
+        "path": ("path", "file", "filename", "file_name", "slide", "slide_id", "slide_name", "image"),
+        "label": ("label", "diagnosis"),
+        "patient": ("patient", "patient_id", "mrn"),
+        "case": ("case", "case_id", "accession", "accession_number", "accession_no"),
+        "scanner": ("scanner",),
+        "date": ("scan_date", "date"),
+        "outlines": ("outlines", "outline", "geojson"),
+        "subtype": ("subtype",),
+        "mpp": ("mpp",),
+    },
+    required=(("path", "case"), ("label",), ("patient",)),
     max_bytes=100 * 2**20,
+    may_repeat=("scanner", "date"),
 )
 MAX_PROBLEMS_SHOWN = 10
 
@@ -53,7 +53,7 @@ class Row:
 
 def patient_key(written: str) -> str:
     """Two spellings of one patient would put them on both sides of a split."""
-    return written.strip().casefold().lstrip("0") or "0"
+    return key_of(written).lstrip("0") or "0"
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class LabHabits:
 
 def read_manifest(manifest: Path, habits: LabHabits | None = None) -> list[Row]:
     try:
-        sheet = [row._replace(cells=_known_cells(row.cells)) for row in LAYOUT.read(manifest)]
+        sheet = list(LAYOUT.read(manifest))
     except SpreadsheetError as error:
         raise TrainingError(str(error)) from error
     habits, rows, problems = habits or LabHabits(), [], []
@@ -122,13 +122,9 @@ def raise_problems(problems: list[str], advice: str | None = None) -> None:
         raise TrainingError("\n".join(filter(None, [*problems[:MAX_PROBLEMS_SHOWN], more or None, advice])))
 
 
-def _known_cells(cells: dict[str, str]) -> dict[str, str]:
-    return {column: cells[name] for column, names in COLUMNS.items() for name in reversed(names) if name in cells}
-
-
 def _parse_row(where: str, cells: dict[str, str], habits: LabHabits, beside: Path) -> Row:
     """All but the path and the date."""
-    for name in ("case" if "case" in cells and "path" not in cells else "path", "label", "patient"):
+    for name in ("path" if "path" in cells else "case", "label", "patient"):
         if not cells.get(name):
             raise ValueError(f"its {name} is empty")
     if len(labels := habits.labels_of(cells["label"])) != 1:

@@ -9,10 +9,10 @@ import tifffile
 from pydicom import dcmread
 
 from pipeline.errors import HistogateError
-from pipeline.model.card import STARTER, Description, Label, read_card
+from pipeline.model.card import SHIPPED_MODELS, STARTER, Description, Label, model_folder, read_card
 from pipeline.synthetic.drawing import TISSUE
 from pipeline.training.data.dates import read_dates
-from pipeline.training.data.manifest import LabHabits, Row, read_manifest
+from pipeline.training.data.manifest import LabHabits, Row, patient_key, read_manifest
 from tests.support.service import invoke, json_lines
 from worker.local.labeled_slides import SuitedSlides
 
@@ -62,6 +62,27 @@ def test_a_name_that_two_slides_share_is_refused(read, tmp_path):
 
 def test_a_label_goes_before_a_diagnosis(read):
     assert read("path,diagnosis,label,patient\n24-02,polyp,benign,7\n") == [("24-02", "benign")]
+
+
+@pytest.mark.parametrize(
+    ("text", "column"),
+    [
+        ("path,patient,diagnosis,label\n24-02,7,benign\n", "label"),
+        ("case,label,patient,path\n24-01,benign,7\n", "path"),
+    ],
+)
+def test_no_other_column_stands_in_for_the_cell_that_a_short_row_lacks(read, text, column):
+    with pytest.raises(HistogateError, match=f"row 2: its {column} is empty"):
+        read(text)
+
+
+def test_a_column_that_is_not_read_may_occur_twice(read):
+    assert read("path,label,patient,diagnosis,diagnosis\n24-02,benign,7,polyp,colitis\n") == [("24-02", "benign")]
+
+
+@pytest.mark.parametrize("spellings", [("4471", "04471.0"), ("P-7 a", "p–7\u00a0A\u200b")])
+def test_a_patient_stays_one_however_a_spreadsheet_spells_them(spellings):
+    assert len(set(map(patient_key, spellings))) == 1
 
 
 def test_bad_rows_can_be_listed_and_skipped(read):
@@ -128,6 +149,14 @@ def test_a_spreadsheet_leads_to_verdicts(model_dir, tmp_path):
     analyzed = invoke("analyze", rows[0].path, rows[1].path, "--model", tmp_path / "model", "--json", *common)
     assert "Left out row 18, cut.svs" in trained.stderr
     assert [record["verdict"] for record in json_lines(analyzed.stdout)] == ["benign", "malignant"]
+
+
+def test_a_training_that_fails_leaves_no_folder_to_hide_a_shipped_models_name(tmp_path):
+    (tmp_path / "a.png").touch()
+    (tmp_path / "sheet.csv").write_text("path,label,patient\na.png,benign,7\n")
+    with pytest.raises(HistogateError, match="all benign"):
+        invoke("train", tmp_path / "sheet.csv", "--out", tmp_path / "colon")
+    assert model_folder("colon", tmp_path) == SHIPPED_MODELS["colon"]
 
 
 def test_a_bundle_is_never_overwritten_unasked(model_dir, tmp_path):

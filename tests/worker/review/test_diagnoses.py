@@ -172,6 +172,33 @@ def test_withdrawing_one_side_of_a_conflict_lets_the_other_hold(lab):
     assert listed(lab, "standing", "all") == ["matched", "withdrawn"]
 
 
+@pytest.mark.parametrize(
+    ("row", "correct", "label"),
+    [("A,,benign", False, None), ("A,,benign", True, "benign"), ("A,,malignant", False, "malignant")],
+)
+def test_a_withdrawn_diagnosis_does_not_come_back_with_the_next_nights_file(lab, row, correct, label):
+    arrive(lab, "A")
+    import_rows(lab, "A,,benign")
+    lab.run("diagnoses", "withdraw", 1)
+    import_rows(lab, row, correct=correct)
+    assert labels(lab) == [label]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Accession No;MRN;Diagnosis\nA;P-2;benign",
+        "accession,patient_id,diagnosis,label\nA,P-2,no tumor seen,benign",
+        "accession,barcode,container_id,label\nA,G1,G2,benign",
+    ],
+)
+def test_the_columns_may_be_named_as_in_a_manifest(lab, text):
+    arrive(lab, "A", "G1", "P-1")
+    arrive(lab, "A", "G2", "P-2")
+    import_rows(lab, header=text)
+    assert labels(lab) == [None, "benign"]
+
+
 def test_a_diagnosis_follows_the_version_that_is_picked(lab, tmp_path):
     level = Level()
     import_rows(lab, ",GLASS-1,benign")

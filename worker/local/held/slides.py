@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, func, select
 
+from pipeline.identifiers import spelling
 from pipeline.model.card import Label
 from pipeline.model.names import are_stain, is_stated, is_tissue
 from pipeline.training.data.manifest import Row, patient_key
@@ -17,7 +18,6 @@ from pipeline.training.slides.diagnosed import DiagnosedSlide
 from worker.context import Context
 from worker.lifecycle.scans import find_scans
 from worker.storage.feature_files import read_features
-from worker.storage.identifiers import spelling
 from worker.storage.instances import identity_of
 from worker.storage.learning_tables import diagnoses, slide_diagnoses, slide_features
 from worker.storage.spool import Spool
