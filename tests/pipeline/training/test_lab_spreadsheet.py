@@ -151,6 +151,19 @@ def test_a_spreadsheet_leads_to_verdicts(model_dir, tmp_path):
     assert [record["verdict"] for record in json_lines(analyzed.stdout)] == ["benign", "malignant"]
 
 
+def test_fields_beside_slides_are_measured_in_the_slides_precision(model_dir, weights, tmp_path, monkeypatch):
+    def stop(_rows, _opener, extractor, *_):
+        raise HistogateError(extractor.encoder.precision)
+
+    slides, fields = (read_manifest(model_dir.parent / name / "manifest.csv") for name in ("diagnosed", "fields"))
+    lines = [f"{row.path},{row.label},{row.patient},{row.mpp}\n" for row in [*slides, fields[0]]]
+    (tmp_path / "mixed.csv").write_text("path,label,patient,mpp\n" + "".join(lines))
+    monkeypatch.setenv("HISTOGATE_PRECISION", "int8")
+    monkeypatch.setattr("pipeline.training.train.measure_rows", stop)
+    with pytest.raises(HistogateError, match="int8"):
+        invoke("train", tmp_path / "mixed.csv", "--out", tmp_path / "model")
+
+
 def test_a_training_that_fails_leaves_no_folder_to_hide_a_shipped_models_name(tmp_path):
     (tmp_path / "a.png").touch()
     (tmp_path / "sheet.csv").write_text("path,label,patient\na.png,benign,7\n")
