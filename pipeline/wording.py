@@ -1,17 +1,21 @@
 """Findings in sentences, for reports that people read."""
 
-from pipeline.findings import Findings
+from pipeline.findings import Findings, RegionKind
 
 NOT_VALIDATED = "Not validated. The scores and regions of this slide have not been checked against diagnoses."
 
 
 def conclusion(findings: Findings) -> str:
+    """The reason comes last, since it may be long and meant for an operator."""
+    count = sum(region.kind == RegionKind.SUSPICIOUS for region in findings.regions)
     sentences = [
         f"{findings.verdict.capitalize()}.",
-        findings.reason,
         findings.subtype and f"The most likely subtype is {findings.subtype}.",
         findings.malignancy is not None
         and f"The malignancy score is {findings.malignancy:.2f}, on a scale from 0 to 1.",
+        count and ("One region is suspicious." if count == 1 else f"{count} regions are suspicious."),
+        findings.anomalous and "Some tissue is unlike the model's normal tissue.",
+        findings.reason,
     ]
     return " ".join(sentence for sentence in sentences if isinstance(sentence, str))
 

@@ -20,11 +20,15 @@ HOT_SPOTS, HOT_SPOT_UM = 4, 500
 def summary_picture(findings: Findings, slide: Slide) -> Pixels:
     paragraphs = [wording.conclusion(findings), f"Scan quality: {wording.scan_quality(findings)}"]
     paragraphs += filter(None, [wording.validation(findings), f"Model: {findings.model}. {DISCLAIMER}"])
-    maps = {"Overview": findings.overview, "Suspicious tissue in yellow, and the regions": heat_map_picture(findings)}
+    # Without scores nothing is yellow, which must not read as nothing being suspicious.
+    legend = "Not scored for malignancy" if findings.malignancy is None else "Suspicious tissue in yellow"
+    maps = {"Overview": findings.overview, f"{legend}; regions are numbered": heat_map_picture(findings)}
     bands = [_words(paragraphs), _row(maps, 2, OVERVIEW_HEIGHT_PX)]
     if regions := findings.regions[:HOT_SPOTS]:
         spots = {_caption(rank, region): _hot_spot(slide, region) for rank, region in enumerate(regions, 1)}
         bands.append(_row(spots, HOT_SPOTS, WIDTH_PX))
+    if (count := len(findings.regions)) > HOT_SPOTS:
+        bands.append(_words([f"These are the first {HOT_SPOTS} of {count} regions. The report has them all."]))
     return np.vstack([np.asarray(band) for band in bands])
 
 
