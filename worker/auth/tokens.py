@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from pipeline.errors import HistogateError
 from worker.storage.database import Database
@@ -16,6 +16,10 @@ from worker.storage.rows import fetch
 from worker.storage.tables import now, tokens
 
 LIFETIMES = {"token": None, "link": timedelta(minutes=15), "session": timedelta(hours=12)}
+# Built once: every tile runs it.
+_LIVE_TOKEN = select(*tokens.c["name", "role", "kind"]).where(
+    tokens.c.sha256 == bindparam("sha256"), tokens.c.expires_at.is_(None) | (tokens.c.expires_at > bindparam("now"))
+)
 
 
 class Role(StrEnum):
@@ -71,11 +75,8 @@ def list_tokens(connection: Connection) -> list[IssuedToken]:
 
 
 def find_user(connection: Connection, secret: str, *kinds: str) -> User | None:
-    is_live = tokens.c.expires_at.is_(None) | (tokens.c.expires_at > now())
-    found = connection.execute(
-        select(tokens).where(tokens.c.sha256 == _hash(secret), tokens.c.kind.in_(kinds), is_live)
-    ).first()
-    return User(found.name, Role(found.role)) if found else None
+    found = connection.execute(_LIVE_TOKEN, {"sha256": _hash(secret), "now": now()}).first()
+    return User(found.name, Role(found.role)) if found and found.kind in kinds else None
 
 
 def open_session(database: Database, secret: str, earlier_session: str = "") -> str | None:

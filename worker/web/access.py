@@ -1,13 +1,15 @@
 """Who is asking, and whether they may."""
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Annotated
 from urllib.parse import urlsplit
 
 from fastapi import Depends, HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from worker.auth.tokens import Role, User, find_user
 from worker.context import Context
@@ -20,7 +22,6 @@ HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; form-action 'self'; base-uri 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
-    "Cache-Control": "no-store",
 }
 
 
@@ -82,7 +83,24 @@ def _own_origins(host: str, console_url: str) -> set[str]:
     return {f"http://{host}", f"https://{host}", console_url}
 
 
-async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
+def guard(app: ASGIApp) -> ASGIApp:
+    """Plain ASGI, since Starlette's middleware for functions would cost more than most tiles do."""
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                # Scripts and styles hold no patient data, so a browser may keep them and ask whether they changed.
+                caching = "no-cache" if scope["path"].startswith("/static/") else "no-store"
+                MutableHeaders(scope=message).update(HEADERS | {"Cache-Control": caching})
+            await send(message)
+
+        refusal = _refusal(Request(scope)) if scope["type"] == "http" else None
+        await (refusal or app)(scope, receive, send_with_headers)
+
+    return guarded
+
+
+def _refusal(request: Request) -> Response | None:
     """Turns away other sites' pages: by the Host header against DNS rebinding, by the origin against forged forms."""
     settings, headers = request.app.state.context.settings, request.headers
     host = headers.get("host", "").lower()
@@ -92,12 +110,8 @@ async def guard(request: Request, proceed: Callable[[Request], Awaitable[Respons
         "cross-site",
         "same-site",
     )
-    response: Response
     if request.scope["path"] not in OPEN_PATHS and re.sub(r":\d+$", "", host).strip("[]") not in own_names:
-        response = PlainTextResponse("This host name is not ours. Set public_url to the address that people open.", 400)
-    elif request.method not in ("GET", "HEAD") and is_foreign:
-        response = PlainTextResponse("Requests from other sites are refused.", 403)
-    else:
-        response = await proceed(request)
-    response.headers.update(HEADERS)
-    return response
+        return PlainTextResponse("This host name is not ours. Set public_url to the address that people open.", 400)
+    if request.method not in ("GET", "HEAD") and is_foreign:
+        return PlainTextResponse("Requests from other sites are refused.", 403)
+    return None

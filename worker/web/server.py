@@ -65,7 +65,7 @@ def create_app(context: Context, ready: Callable[[], None] = lambda: None) -> Fa
         lifespan=lifespan,
     )
     app.state.context, app.state.open_scans = context, OpenScans(context)
-    app.middleware("http")(guard)
+    app.add_middleware(guard)
     # The routes of single actions come before the API's route for all the others.
     for module in (viewing, labeling, api, cases, diagnoses, stow, health, sign_in, pages, case_pages, queue, versions):
         app.include_router(module.router)

@@ -122,3 +122,8 @@ def test_the_tint_covers_a_lesion_and_no_harmless_tissue(lab, client, tmp_path):
     )
     assert lesion.mean() > 100
     assert harmless.max() == 0
+
+
+def test_a_browser_may_keep_scripts_but_no_tile(client):
+    assert client.get(tile_url(client)).headers["cache-control"] == "no-store"
+    assert client.get("/static/leaflet/leaflet.js").headers["cache-control"] == "no-cache"
