@@ -1,10 +1,11 @@
 """Fetches a purged slide from an archive again, to be looked at. That never starts an analysis or a report."""
 
+import shutil
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from dicom_io.header import describe, identity, read_header
 from dicom_io.network.errors import PeerError
@@ -17,7 +18,7 @@ from worker.operating.actions import ActionError
 from worker.operating.backfill import open_archive
 from worker.storage.history import NotFoundError, record_event
 from worker.storage.instances import identity_of
-from worker.storage.spool import dataset_sha256
+from worker.storage.spool import DISK_HEADROOM, dataset_sha256
 from worker.storage.tables import instances, scans, studies
 
 OTHER_IMAGES = "{} holds none of the images that were analyzed, or not all of them."
@@ -38,6 +39,7 @@ def refetch(context: Context, slide_id: int, actor: str) -> None:
 
     if not context.settings.archives:
         raise ActionError("The settings name no archive to fetch it from.")
+    _require_room(context, slide_id)
     problems = []
     for source in context.settings.archives:
         if not (uids := wanted()):
@@ -50,6 +52,16 @@ def refetch(context: Context, slide_id: int, actor: str) -> None:
             problems.append(str(error))
     if wanted():
         raise ActionError(f"The slide could not be fetched. {' '.join(problems)}")
+
+
+def _require_room(context: Context, slide_id: int) -> None:
+    """Looking at an old slide must never cost a scanner its new one."""
+    size = select(func.sum(instances.c.size_bytes)).where(instances.c.slide_id == slide_id, _IS_PURGED_IMAGE)
+    with context.database.read() as connection:
+        size_bytes = int(connection.scalar(size) or 0)
+    spool = context.spool
+    if size_bytes and shutil.disk_usage(spool.folder).free - size_bytes < DISK_HEADROOM * spool.incoming.reserve_bytes:
+        raise ActionError("The disk has too little room for it. Look at it in the archive's own viewer.")
 
 
 def _take_back(context: Context, slide_id: int, actor: str, synced: Path, _sender: str) -> None:

@@ -1,5 +1,7 @@
 """A purged slide comes back from a real archive, only to be looked at."""
 
+import shutil
+
 import pydicom
 import pytest
 
@@ -74,3 +76,13 @@ def test_other_content_under_the_same_uids_is_refused(purged, orthanc, tmp_path,
     assert "not all of them" in client.post("/api/results/1/fetch").json()["detail"]
     assert lab.spooled() == []
     assert work_done(lab) == [1, 1, 1, 0]
+
+
+def test_a_slide_is_not_fetched_into_the_room_that_the_scanners_need(purged, orthanc, tmp_path):
+    path = still(tmp_path)
+    lab, _ = purged(path, orthanc.address)
+    orthanc.upload(path)
+    lab.configure(min_free_gb=shutil.disk_usage(tmp_path).free / 2e9)
+    answer = signed_in(lab, "another").post("/api/results/1/fetch")
+    assert answer.status_code == 409
+    assert "too little room" in answer.json()["detail"]
