@@ -35,6 +35,8 @@ IMAGE_CLASSES = (
     uid.SecondaryCaptureImageStorage,
     uid.MultiFrameTrueColorSecondaryCaptureImageStorage,
 )
+# How the skip reason starts of what cannot be a slide. Rows hold it, and the worklist looks for it.
+OTHER_KIND = "Not a microscopy image: it is"
 MICROSCOPY_MODALITIES = {"SM", "GM", "XC", "OT", "SC", ""}
 NON_TISSUE_FLAVORS = {"LABEL", "OVERVIEW", "THUMBNAIL", "LOCALIZER"}
 COLOR_MODELS = {"RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT", "XYB"}
@@ -244,11 +246,11 @@ def _skip_reason(header: Dataset, sop_class_uid: str) -> str | None:
     if sop_class_uid not in IMAGE_CLASSES:
         kind = uid.UID(sop_class_uid)
         name = kind.name if kind.name != sop_class_uid else "of an unknown SOP class"
-        return f"Not a microscopy image: it is {name}."
+        return f"{OTHER_KIND} {name}."
     if text(header, "Modality").upper() not in MICROSCOPY_MODALITIES:
         return "Not a microscopy image: its modality is not SM, GM, XC or OT."
     if text(header, "SecondaryCaptureDeviceManufacturer") == PRODUCT:
-        return "Not a microscopy image: it is one of Histogate's own summaries."
+        return f"{OTHER_KIND} one of Histogate's own summaries."
     if not (count(header, "Rows") and count(header, "Columns")):
         return "The instance holds no pixels."
     flavor = "".join(text(header, "ImageType").upper().split("\\")[2:3]).strip()

@@ -1,4 +1,4 @@
-"""Cases with their search index, and sign-offs. An anomaly now raises a scan's suspicion."""
+"""Cases with their search index, and sign-offs. An anomaly or a high score now raises a scan's suspicion."""
 
 import re
 import unicodedata
@@ -23,10 +23,17 @@ UPDATE slides SET suspicion = 4 - (1 - COALESCE(score, 0)) * 2 / (2 + COALESCE((
     SELECT r.anomaly_score FROM results r WHERE r.id = slides.result_id AND r.anomaly_score > 2), 2))
 WHERE verdict = 'indeterminate' AND anomalous = true
 """
+RAISE_SUSPICIOUS = """
+UPDATE slides SET suspicion = 3 + score WHERE verdict = 'indeterminate' AND score > 0.5 AND anomalous IS NOT TRUE
+"""
 SCANS = """
 SELECT s.id, t.study_uid, t.patient_id, t.patient_name, t.accession, s.container_id, COALESCE(s.issuer, '') AS issuer,
     s.state, s.suspicion, s.needs_rescan, r.tissue,
     s.priority = 3 OR s.id IN (SELECT slide_id FROM jobs WHERE priority = 3) AS is_urgent,
+    s.id IN (SELECT held_against_id FROM slides WHERE held_against_id IS NOT NULL) AS is_contested,
+    s.state IN ('discarded', 'withdrawn', 'merged') OR EXISTS (
+        SELECT 1 FROM instances i WHERE i.slide_id = s.id AND i.skip_reason LIKE 'Not a microscopy image: it is%'
+    ) AS is_left_out,
     s.purged_at IS NOT NULL AND s.state IN ('analyzed', 'skipped') AND s.finished_at < :long_ago AS is_done
 FROM studies t JOIN slides s ON s.study_id = t.id LEFT JOIN results r ON r.id = s.result_id
 ORDER BY t.patient_id
@@ -60,6 +67,7 @@ INDEXES = {
 def upgrade() -> None:
     tables = _create_tables()
     op.execute(RAISE_ANOMALOUS)
+    op.execute(RAISE_SUSPICIOUS)
     connection, upgraded_at = op.get_bind(), datetime.now(UTC)
     long_ago = sa.bindparam("long_ago", upgraded_at - LONG_AGO, TIME)
     scans = connection.execute(sa.text(SCANS).bindparams(long_ago).execution_options(yield_per=CASES_AT_ONCE))
@@ -172,14 +180,16 @@ def _plain_name(name: str) -> str:
 
 
 def _case_row(case: list[Any]) -> dict[str, Any]:
-    live = [scan for scan in case if scan.state not in ("discarded", "withdrawn", "merged")]
+    live = [scan for scan in case if not scan.is_left_out]
     if all(scan.is_done for scan in live):
         return {"id": case[0].id, "place": 2**33 - case[0].id, "tissues": None, "needs_rescan": False}
     checked = {scan.container_id or scan.id: scan.needs_rescan for scan in live if scan.needs_rescan is not None}
     floors = dict.fromkeys(("failed", "cancelled", "reanalysis_failed", "conflict"), 3)
     floors |= dict.fromkeys(("receiving", "queued", "running"), 2)
     needs_rescan = any(checked.values())
-    worst = max(max(scan.suspicion, 3 if needs_rescan else floors.get(scan.state, -1)) for scan in live)
+    worst = max(
+        max(scan.suspicion, 3 if needs_rescan or scan.is_contested else floors.get(scan.state, -1)) for scan in live
+    )
     tissues = {name.strip().casefold() for scan in live for name in (scan.tissue or "").split(";")} - {""}
     return {
         "id": case[0].id,

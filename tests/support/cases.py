@@ -5,6 +5,8 @@ from uuid import uuid4
 from fastapi.testclient import TestClient
 
 from dicom_io.header import Identity
+from dicom_io.product import PRODUCT
+from tests.support.slides import still
 from worker.auth.tokens import Role, User, issue_token
 from worker.config.sections import Rule
 from worker.lifecycle import jobs
@@ -46,6 +48,12 @@ def analyze(lab, slide_id, outcome="benign", priority="normal", **found):
 
 def slide(lab, outcome="benign", accession="A-1", **who):
     return analyze(lab, receive(lab, accession, **who), outcome)
+
+
+def forwarded_summary(lab, folder, accession="A-1", patient="P-1"):
+    """It comes as from an archive that forwards all that it stores."""
+    whose = {"PatientID": patient, "PatientName": "Doe^Jo", "AccessionNumber": accession}
+    lab.take(still(folder, SecondaryCaptureDeviceManufacturer=PRODUCT, **whose))
 
 
 class Person:

@@ -75,6 +75,7 @@ def test_a_reviewer_takes_a_case_steps_through_it_signs_off_and_reopens(lab, vis
     page.get_by_role("link", name="Go through the slides").click()
     expect(page.locator("h1")).to_contain_text("GLASS-2")
     page.wait_for_load_state()
+    page.get_by_label("Labels").focus()
     page.keyboard.press("j")
     expect(page.locator("h1")).to_contain_text("GLASS-1")
     page.get_by_role("link", name="Previous slide").click()

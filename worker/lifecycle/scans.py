@@ -16,6 +16,7 @@ from worker.storage.rows import Result, ScanRow
 from worker.storage.states import OUT_OF_USE, RETIRED, UNDER_WAY, Priority, State, Status
 from worker.storage.tables import (
     ANOMALOUS_SUSPICION,
+    HIGH_SCORE,
     SKIPPED_SUSPICION,
     SUSPICION_OF_VERDICT,
     UNKNOWN_SUSPICION,
@@ -130,6 +131,7 @@ def move(connection: Connection, scan_id: int, state: State, reason: str | None 
         note_filing(connection, [scan_id])
     elif state != State.RUNNING:
         note_change(connection, [scan_id])
+    note_change(connection, filter(None, [scan.held_against_id, columns.get("held_against_id")]))
     record_event(connection, state if state == State.REANALYSIS_FAILED else state.status, scan_id, reason)
 
 
@@ -206,6 +208,7 @@ def delete_scans(connection: Connection, scan_ids: Collection[int]) -> None:
     """With all that belongs to them, and their studies unless those have other scans."""
     own = scans.c.id.in_(scan_ids)
     study_ids = set(connection.scalars(select(scans.c.study_id).where(own)))
+    note_change(connection, filter(None, connection.scalars(select(scans.c.held_against_id).where(own))))
     forget_scans(connection, scan_ids)
     connection.execute(delete(scans).where(own))
     note_filing(connection, scan_ids)
@@ -226,9 +229,9 @@ def _add(connection: Connection, columns: dict[str, Any], detail: str | None = N
 
 def _suspicion(result: Result) -> float:
     score = result.malignancy or 0
-    if result.verdict == "indeterminate" and result.anomalous:
+    if result.verdict == "indeterminate" and (result.anomalous or score > HIGH_SCORE):
         # It runs from 0.5 at the threshold of 2 towards 1. Either of the two can raise the rank.
-        anomaly = 1 - 2 / (2 + max(result.anomaly_score or 2, 2))
+        anomaly = 1 - 2 / (2 + max(result.anomaly_score or 2, 2)) if result.anomalous else 0
         return ANOMALOUS_SUSPICION + 1 - (1 - score) * (1 - anomaly)
     return SUSPICION_OF_VERDICT[result.verdict] + score
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import Connection, exists, select, true
 
 from worker.context import Context
 from worker.results.members import Member, load_members
@@ -14,19 +14,23 @@ from worker.results.triage import Summary, summarize, unreviewed
 from worker.storage.case_tables import cases, slide_cases
 from worker.storage.history import NotFoundError
 from worker.storage.sign_offs import SignOff, find_sign_offs
-from worker.storage.states import State
-from worker.storage.tables import events, results, scans
+from worker.storage.states import DeliveryStatus
+from worker.storage.tables import deliveries, events, results, scans
 
 
 @dataclass(frozen=True)
 class Review(Summary):
     """What a reviewer's action on a case is checked against."""
 
-    # Changes with every new slide, result, sign-off and reopening.
+    # Changes with every new slide, result, held version, finding, sign-off and reopening.
     seen: str
     # The slides that keep it open.
     unreviewed_ids: list[int]
     to_release_ids: list[int]
+    # Another version is held against these.
+    contested_ids: list[int]
+    # Discarded, withdrawn or merged, or no microscopy images.
+    left_out_ids: list[int]
     # The latest comes first.
     sign_offs: list[SignOff]
 
@@ -62,7 +66,7 @@ def load_case(context: Context, slide_id: int) -> Case:
 
 def load_steps(connection: Connection, slide_id: int) -> Steps:
     members = members_of(connection, slide_id)
-    ids = [one.id for one in worst_first(members) if one.id == slide_id or not one.is_retired]
+    ids = [one.id for one in worst_first(members) if one.id == slide_id or not one.is_left_out]
     at, padded = ids.index(slide_id), [None, *ids, None]
     return Steps(
         at + 1, len(ids), padded[at], padded[at + 2], bool(unreviewed(members)), _taken_by(connection, members)
@@ -77,24 +81,28 @@ def members_of(connection: Connection, slide_id: int) -> list[Member]:
 
 
 def worst_first(members: Sequence[Member]) -> list[Member]:
-    return sorted(members, key=lambda one: (one.is_retired, -one.suspicion))
+    return sorted(members, key=lambda one: (one.is_left_out, -one.suspicion))
 
 
 def load_review(connection: Connection, members: Sequence[Member]) -> Review:
     sign_offs = find_sign_offs(connection, [one.id for one in members])
+    summary = summarize(members, _taken_by(connection, members))
     state = [
+        summary.finding,
         [
-            (one.id, one.result_id, one.accession, one.state == State.CONFLICT, one.reopened_at)
+            (one.id, one.result_id, one.accession, one.is_held, one.reopened_at)
             for one in members
-            if not one.is_retired
+            if not one.is_left_out
         ],
         [one.id for one in sign_offs],
     ]
     return Review(
-        **vars(summarize(members, _taken_by(connection, members))),
+        **vars(summary),
         seen=hashlib.sha256(repr(state).encode()).hexdigest()[:16],
         unreviewed_ids=[one.id for one in unreviewed(members)],
         to_release_ids=[one.id for one in members if one.awaits_release],
+        contested_ids=[one.id for one in members if one.is_contested],
+        left_out_ids=[one.id for one in members if one.is_left_out],
         sign_offs=sign_offs,
     )
 
@@ -110,6 +118,13 @@ def not_opened_by(connection: Connection, slide_ids: Sequence[int], reviewer: st
     )
     own = select(scans.c.id).outerjoin(results, results.c.id == scans.c.result_id).where(scans.c.id.in_(slide_ids))
     return set(connection.scalars(own.where(~is_opened)))
+
+
+def release_doubts(connection: Connection, slide_ids: Sequence[int]) -> dict[int, str]:
+    """By slide, what whoever releases its report must know first."""
+    own = select(results.c.slide_id, deliveries.c.reason).join(deliveries).where(results.c.slide_id.in_(slide_ids))
+    waiting = own.where((deliveries.c.status == DeliveryStatus.AWAITING_RELEASE).is_(true()))
+    return {slide_id: reason for slide_id, reason in connection.execute(waiting) if reason}
 
 
 def _taken_by(connection: Connection, members: Sequence[Member]) -> str | None:

@@ -7,11 +7,12 @@ from datetime import datetime
 
 from sqlalchemy import Connection, bindparam, exists, select, true
 
+from dicom_io.header import OTHER_KIND
 from worker.storage.case_tables import sign_offs, signed_slides, slide_cases
 from worker.storage.diagnoses import Source
 from worker.storage.learning_tables import diagnoses, slide_diagnoses
 from worker.storage.states import RETIRED, UNDER_WAY, DeliveryStatus, Priority, State
-from worker.storage.tables import deliveries, jobs, results, scans, studies
+from worker.storage.tables import deliveries, instances, jobs, results, scans, studies
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Member:
     received_at: datetime
     state: str
     unsettled: bool
+    # Such as a report or a summary that an archive has forwarded.
+    is_other_kind: bool
     is_urgent: bool
     # Another version is held against it.
     is_contested: bool
@@ -49,8 +52,9 @@ class Member:
     reopened_at: datetime | None
 
     @property
-    def is_retired(self) -> bool:
-        return self.state in RETIRED
+    def is_left_out(self) -> bool:
+        """It is filed with the case, but is none of its slides."""
+        return self.state in RETIRED or self.is_other_kind
 
     @property
     def is_held(self) -> bool:
@@ -81,6 +85,7 @@ _COLUMNS = {
     **dict(slide_cases.c.items()),
     **{name: results.c[name] for name in ("tissue", "validated", "is_whole_slide", "supersedes_id")},
     **{name: studies.c[name] for name in ("patient_id", "patient_name", "accession")},
+    "is_other_kind": exists().where(instances.c.slide_id == scans.c.id, instances.c.skip_reason.startswith(OTHER_KIND)),
     "is_urgent": (scans.c.priority == Priority.URGENT) | _has_urgent_job,
     "is_contested": exists().where(_held.c.held_against_id == scans.c.id),
     "analyzed_at": results.c.created_at,

@@ -47,14 +47,16 @@ class Summary:
     worst_slide_id: int
     worst_barcode: str
     worst_result_id: int | None
+    # The highest of any slide.
     malignancy: float | None
     is_unvalidated: bool
 
 
 def summarize(members: Sequence[Member], taken_by: str | None) -> Summary:
-    live = [one for one in members if not one.is_retired]
+    live = [one for one in members if not one.is_left_out]
     named = [one for one in live if not one.is_held] or live or members
     worst = max(live or members, key=lambda one: (one.verdict is not None, one.suspicion))
+    highest = max(live or members, key=lambda one: (-1 if one.score is None else one.score, one is worst))
     labels = {one.diagnosis for one in live}
     return Summary(
         id=members[0].id,
@@ -80,16 +82,16 @@ def summarize(members: Sequence[Member], taken_by: str | None) -> Summary:
         worst_slide_id=worst.id,
         worst_barcode=worst.container_id,
         worst_result_id=worst.result_id if worst.verdict else None,
-        malignancy=worst.score,
-        is_unvalidated=bool(worst.is_whole_slide and not worst.validated),
+        malignancy=highest.score,
+        is_unvalidated=bool(highest.is_whole_slide and not highest.validated),
     )
 
 
 def urgency(members: Sequence[Member]) -> float:
-    """Urgent cases first. Then malignant; anomalous; failed, held or to rescan; indeterminate or unfinished; benign."""
-    live = [one for one in members if not one.is_retired]
+    """Urgent first. Then malignant; suspicious or anomalous; failed, held or to rescan; other doubts; benign."""
+    live = [one for one in members if not one.is_left_out]
     suspicions = [one.suspicion for one in live]
-    if _to_rescan(live) or any(one.has_failed or one.state == State.CONFLICT for one in live):
+    if _to_rescan(live) or any(one.has_failed or one.is_held for one in live):
         suspicions.append(ANOMALOUS_SUSPICION)
     if any(one.is_unfinished for one in live):
         suspicions.append(UNKNOWN_SUSPICION)
@@ -98,7 +100,7 @@ def urgency(members: Sequence[Member]) -> float:
 
 def unreviewed(members: Sequence[Member]) -> list[Member]:
     """The scans that keep the case open."""
-    return [one for one in members if not (one.is_retired or one.is_signed or _is_diagnosed(one, members[0]))]
+    return [one for one in members if not (one.is_left_out or one.is_signed or _is_diagnosed(one, members[0]))]
 
 
 def _is_diagnosed(scan: Member, first: Member) -> bool:

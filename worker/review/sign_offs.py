@@ -21,7 +21,7 @@ from worker.storage.states import State
 
 
 class Refusal(StrEnum):
-    CHANGED = "The case has changed since you saw it: a slide or result has come, or it was reopened. Look at it again."
+    CHANGED = "The case has changed since you saw it: in its slides, their results or its sign-offs. Look at it again."
     SIGNED = "{name} has signed this case off meanwhile. Reopen it to give your own sign-off."
     TAKEN = "{name} has taken this case. Take it over first."
     CLOSED = "The case is closed. Reopen it first."
@@ -94,7 +94,7 @@ def _locked(database: Database, slide_id: int) -> Iterator[tuple[Connection, Rev
         lock_diagnoses(connection)
         lock_cases(connection)
         members = members_of(connection, slide_id)
-        yield connection, load_review(connection, members), [one for one in members if not one.is_retired]
+        yield connection, load_review(connection, members), [one for one in members if not one.is_left_out]
 
 
 def _require(condition: object, otherwise: Refusal, name: object = None) -> None:

@@ -123,8 +123,9 @@ studies = _table(
 # The worklist's order. A score from 0 to 1 is added within a verdict.
 SUSPICION_OF_VERDICT = {"malignant": 4, "indeterminate": 2, "benign": 0}
 UNKNOWN_SUSPICION, SKIPPED_SUSPICION = 2, -1
-# An indeterminate scan that is anomalous lies between this and the malignant ones.
-ANOMALOUS_SUSPICION = 3
+# An indeterminate scan that is anomalous or scores high lies between this and the malignant ones.
+# Until a model is validated, that is the only way for a cancer to come first.
+ANOMALOUS_SUSPICION, HIGH_SCORE = 3, 0.5
 # What the worklist filters and sorts by. They repeat the current result, so that one index serves a page.
 WORKLIST_COLUMNS = ("id", "suspicion", "received_at", "score", "status", "verdict", "anomalous", "sender", "model")
 # For each order, the filters that have an index in it. The other filters say little about where a row sorts.

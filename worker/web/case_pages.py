@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from pipeline.errors import HistogateError
 from worker.auth.tokens import User
 from worker.context import Context
-from worker.results.cases import not_opened_by
+from worker.results.cases import not_opened_by, release_doubts
 from worker.results.filters import FilterError, Filters, explain_problems, parse_query
 from worker.results.search import known_models, previous_cursor
 from worker.results.worklist import CaseQuery, View, count_cases, count_on_tab, open_tissues
@@ -122,6 +122,7 @@ def _case_page(
     found = cases.get_case(context, user, slide_id)
     with context.database.read() as connection:
         not_opened = not_opened_by(connection, found.unreviewed_ids, user.name)
+        doubts = release_doubts(connection, found.to_release_ids)
     status = 409 if isinstance(refusal, CaseConflictError) else 400 if refusal else 200
-    shown = {"not_opened": not_opened, "refusal": refusal, "typed": typed or {}}
+    shown = {"not_opened": not_opened, "doubts": doubts, "refusal": refusal, "typed": typed or {}}
     return render(request, "case", status, case=found, max_comment_length=cases.MAX_COMMENT_LENGTH, **shown)

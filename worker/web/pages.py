@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader
 
 from pipeline.findings import DISCLAIMER, Verdict
 from pipeline.model.card import Label
-from worker.results.cases import load_steps
+from worker.results.cases import load_steps, release_doubts
 from worker.results.formats import duration
 from worker.storage.states import Status
 from worker.storage.tables import now
@@ -54,9 +54,9 @@ def slide(request: Request, context: OwnContext, user: Viewer, viewed: Viewed) -
     places, has_archive = labeling.list_places(context, user, record.id), bool(context.settings.archives)
     viewer_url = viewer_link(context.settings.viewer_url or "", record)
     with context.database.read() as connection:
-        steps = load_steps(connection, record.id)
+        steps, doubts = load_steps(connection, record.id), release_doubts(connection, [record.id])
     shown = {"view": view, "places": places, "has_archive": has_archive, "viewer_url": viewer_url, "steps": steps}
-    return render(request, "slide", 200, slide=record, **shown)
+    return render(request, "slide", 200, slide=record, doubts=doubts, **shown)
 
 
 @router.get("/labels")

@@ -6,10 +6,12 @@ from html import unescape
 
 import pytest
 
-from tests.support.cases import Person, analyze, receive, slide
+from tests.support.cases import Person, analyze, forwarded_summary, receive, slide
 from worker.lifecycle.conflicts import hold
+from worker.lifecycle.deliveries import hold_for_review
 from worker.operating.actions import act
 from worker.results import worklist
+from worker.upkeep.erasure import Wanted, erase, plan
 
 
 @pytest.fixture
@@ -47,6 +49,47 @@ def test_the_most_suspicious_slide_may_be_an_anomalous_one(lab, ada, query):
     assert [record["id"] for record in ada.client.get("/api/results", params=query).json()["results"]] == [1, 2]
 
 
+def test_a_high_score_without_a_verdict_comes_before_failures_and_slight_anomalies(lab, ada):
+    slide(lab, "failed", "failed")
+    analyze(lab, receive(lab, "anomalous"), "indeterminate", malignancy=0.1, anomalous=True, anomaly_score=2.1)
+    analyze(lab, receive(lab, "suspicious"), "indeterminate", malignancy=0.72, anomalous=False)
+    assert ada.listed() == ["suspicious", "anomalous", "failed"]
+
+
+def test_a_row_shows_the_highest_score_of_its_case(lab, ada):
+    analyze(lab, receive(lab), "indeterminate", malignancy=0.1, anomalous=True, anomaly_score=9)
+    analyze(lab, receive(lab), "indeterminate", malignancy=0.7, anomalous=False)
+    assert ada.case()["malignancy"] == 0.7
+
+
+def test_a_case_ranks_as_held_while_another_patients_version_is_held_against_it(lab, ada):
+    slide(lab, "indeterminate", "other")
+    first, held = slide(lab, "benign", "contested"), receive(lab, "held", patient="P-2")
+    with lab.context.database.write() as connection:
+        hold(connection, held, first)
+    assert ada.listed() == ["contested", "held", "other"]
+    act(lab.context, "discard", held, "test")
+    assert ada.listed() == ["other", "contested"]
+
+
+def test_a_case_ranks_as_before_once_the_version_held_against_it_is_erased(lab, ada):
+    slide(lab, "indeterminate", "other")
+    first, held = slide(lab, "benign", "contested"), receive(lab, "held", patient="P-2")
+    with lab.context.database.write() as connection:
+        hold(connection, held, first)
+    erase(lab.context, plan(lab.context, Wanted(patient_id="P-2")), "test")
+    assert ada.listed() == ["other", "contested"]
+
+
+@pytest.mark.parametrize("page", ["/slides/1", "/slides/1/case"])
+def test_a_doubt_stands_beside_every_button_that_releases_the_report(lab, ada, page):
+    lab.configure(destinations=[{"name": "pacs", "address": "PACS@127.0.0.1:1", "needs_release": True}])
+    slide(lab)
+    with lab.context.database.write() as connection:
+        hold_for_review(connection, 1, "Whose is it?")
+    assert "in doubt. Whose is it?" in ada.client.get(page).text
+
+
 def test_a_case_is_benign_only_while_none_of_its_slides_is_in_doubt(lab, ada):
     for name in ("skipped", "queued", "failed", "receiving", "again", "failed again", "contested"):
         first = slide(lab, "benign", name)
@@ -69,6 +112,21 @@ def test_a_row_counts_the_slides_and_shows_the_worst(lab, ada):
     (case,) = ada.page()["cases"]
     expected = {"slide_count": 4, "analyzed_count": 2, "failed_count": 1, "unfinished_count": 1, "worst_slide_id": 2}
     assert {name: case[name] for name in expected} == expected
+
+
+def test_a_summary_that_comes_back_does_not_reopen_its_case(lab, ada, tmp_path):
+    ada.sign_off(slide(lab))
+    forwarded_summary(lab, tmp_path)
+    assert ada.listed() == []
+
+
+def test_what_is_no_microscopy_image_is_not_shown_as_a_slide_of_its_case(lab, ada, tmp_path):
+    slide(lab)
+    forwarded_summary(lab, tmp_path)
+    page = ada.client.get("/slides/1/case").text
+    assert "1 of 1 slides analyzed" in page
+    assert page.count('class="thumbnail"') == 1
+    assert 'href="/slides/2"' in page
 
 
 def test_a_slide_that_links_two_cases_makes_them_one(lab, ada):

@@ -7,6 +7,7 @@ import pytest
 from tests.support.cases import Person, analyze, receive, slide
 from tests.support.diagnoses import import_rows, labels, listed
 from tests.support.service import Service
+from worker.lifecycle.conflicts import hold
 from worker.lifecycle.scans import receive_anew
 from worker.storage.tables import now
 
@@ -234,3 +235,18 @@ def test_a_backup_carries_sign_offs_and_the_search(lab, ada, postgres_server, tm
         assert bo.case() == ada.case()
         assert bo.listed(q="doe", view="closed") == ["A-1"]
         assert bo.sign_off(slide(new)).status_code == 204
+
+
+def test_a_sign_off_is_refused_if_another_patients_version_was_held_against_the_slide_meanwhile(bare_lab):
+    ada, first = Person(bare_lab, "Ada"), slide(bare_lab, "malignant")
+    seen, held = ada.case()["seen"], receive(bare_lab, "other", patient="P-2")
+    with bare_lab.context.database.write() as connection:
+        hold(connection, held, first)
+    assert ada.sign_off(seen=seen).status_code == 409
+
+
+def test_nobody_agrees_with_another_finding_than_their_page_showed(bare_lab):
+    ada, first = Person(bare_lab, "Ada"), slide(bare_lab, "benign")
+    seen = ada.case()["seen"]
+    analyze(bare_lab, first, "failed")
+    assert ada.sign_off(seen=seen, agrees=True).status_code == 409

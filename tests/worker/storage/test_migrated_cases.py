@@ -6,7 +6,8 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import text
 
-from tests.support.cases import Person, analyze, receive, slide
+from tests.support.cases import Person, analyze, forwarded_summary, receive, slide
+from worker.lifecycle.conflicts import hold
 from worker.storage.tables import now
 
 DERIVED = ("cases", "case_texts", "slide_cases")
@@ -27,7 +28,7 @@ def migrate_again(lab):
     lab.context.database.upgrade("0008")
 
 
-def test_any_scans_are_grouped_ranked_and_indexed_alike(bare_lab):
+def test_any_scans_are_grouped_ranked_and_indexed_alike(bare_lab, tmp_path):
     choose = random.Random(0).choice
     for number in range(80):
         who = {
@@ -41,7 +42,13 @@ def test_any_scans_are_grouped_ranked_and_indexed_alike(bare_lab):
         outcome = choose(["malignant", "indeterminate", "benign", "benign", "queued", "failed", "skipped"])
         found = {"tissue": choose([None, "Colon", "skin; colon"]), "needs_rescan": choose([None, False, False, True])}
         found |= {"anomalous": outcome == "indeterminate" and choose([True, False]), "anomaly_score": choose([2.5, 7])}
+        found["malignancy"] = choose([0.1, 0.5, 0.8])
         analyze(bare_lab, receive(bare_lab, **who), outcome, choose(["normal"] * 9 + ["urgent"]), **found)
+    contested, held = slide(bare_lab, patient="T"), receive(bare_lab, patient="U")
+    with bare_lab.context.database.write() as connection:
+        hold(connection, held, contested)
+    slide(bare_lab, patient="V")
+    forwarded_summary(bare_lab, tmp_path, patient="V")
     before = {name: [pytest.approx(tuple(row)) for row in bare_lab.rows(name)] for name in DERIVED}
     migrate_again(bare_lab)
     assert 10 < len(before["cases"]) < 70
