@@ -59,6 +59,8 @@ class TrainedModel:
     left_out: dict[Row, str]
     # If it learned from diagnosed slides, and so comes out validated.
     outcome: Outcome | None = None
+    # Of those left out, the files that could not be opened or state no scale. The others only do not suit.
+    unopened_count: int = 0
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,7 @@ class Training:
         terms = Terms(tissue, features, self.rates, self.prevalence)
         training = SlideTraining(recipe, self.description, relevance, terms, self.encoder_file, self.track)
         outcome = training.run(slides, out, unusable | unused | unmeasured, stills)
-        return TrainedModel(out, read_card(out), outcome.left_out, outcome)
+        return TrainedModel(out, read_card(out), outcome.left_out, outcome, len(unusable))
 
     def fitter(self, recipe: Recipe, relevance: Svm | None) -> Fit:
         if not recipe.travel:

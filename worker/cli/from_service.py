@@ -1,7 +1,7 @@
 """`train` and `validate` with --from-service."""
 
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -89,7 +89,7 @@ def _report(
     outcome, comparison = learned.outcome, learned.comparison
     err.print(f"Used {len(outcome.slides())} slides of {len(outcome.patients)} patients.")
     more = {"left_out": dict(learning.left_out), "comparison": comparison and asdict(comparison)}
-    report_outcome(replace(outcome, left_out={}), out_dir, as_json=as_json, more_json=more)
+    report_outcome(outcome, out_dir, as_json=as_json, more_json=more)
     if not comparison:
         err.print(f"No model is in use for {learning.tissue}, so there is none to compare with.")
     elif not as_json:

@@ -82,6 +82,7 @@ def validate(
         warn=err.print,
     )
     report_outcome(outcome, out_dir, as_json=as_json)
+    exit_if_left_out(outcome.left_out)
 
 
 @app.command()

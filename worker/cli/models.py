@@ -112,7 +112,9 @@ def train(
     trained = train_model(images, out_dir, settings, options, track, err.print)
     if trained.outcome:
         report_outcome(trained.outcome, out_dir)
-        return
+        print_left_out(trained.left_out)
+        # A lab's cases hold other stains and blank slides, so those are no failure.
+        raise typer.Exit(1 if trained.unopened_count else 0)
     card = trained.card
     print_left_out(trained.left_out)
     out.print(

@@ -53,7 +53,6 @@ def lab_habits(settings: "Settings", slides: Path | None, *, skip_bad_rows: bool
 def report_outcome(
     outcome: "Outcome", out_dir: Path, *, as_json: bool = False, more_json: Mapping[str, object] | None = None
 ) -> None:
-    """Exits with 1 if any slide was left out."""
     from pipeline.model.bundle import VALIDATION_PAGE
 
     if as_json:
@@ -64,7 +63,6 @@ def report_outcome(
         err.print(notice)
     for_tissue = f" for {outcome.validation.tissue}" if outcome.validation.tissue else ""
     err.print(f"Saved the model{for_tissue} in {out_dir}. Read {out_dir / VALIDATION_PAGE} before you use it.")
-    exit_if_left_out(outcome.left_out)
 
 
 def _print_outcome(outcome: "Outcome") -> None:

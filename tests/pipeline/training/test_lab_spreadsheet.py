@@ -6,6 +6,7 @@ from datetime import date
 import numpy as np
 import pytest
 import tifffile
+from PIL import Image
 from pydicom import dcmread
 
 from pipeline.errors import HistogateError
@@ -148,7 +149,18 @@ def test_a_spreadsheet_leads_to_verdicts(model_dir, tmp_path):
     trained = invoke("train", tmp_path / "sheet.csv", "--out", tmp_path / "model", *common, *options)
     analyzed = invoke("analyze", rows[0].path, rows[1].path, "--model", tmp_path / "model", "--json", *common)
     assert "Left out row 18, cut.svs" in trained.stderr
+    assert trained.exit_code == 1
     assert [record["verdict"] for record in json_lines(analyzed.stdout)] == ["benign", "malignant"]
+
+
+def test_a_blank_slide_is_listed_and_is_no_failure(model_dir, tmp_path):
+    Image.new("RGB", (1000, 1000), "white").save(tmp_path / "blank.png")
+    rows = read_manifest(model_dir.parent / "diagnosed/manifest.csv")[:10]
+    lines = [f"{row.path},{row.label},{row.patient}\n" for row in rows]
+    (tmp_path / "sheet.csv").write_text("path,label,patient\nblank.png,normal,x\n" + "".join(lines))
+    trained = invoke("train", tmp_path / "sheet.csv", "--out", tmp_path / "model", "--mpp", 2, "--features", "pftas")
+    assert "Left out row 2, blank.png" in trained.stderr
+    assert trained.exit_code == 0
 
 
 def test_fields_beside_slides_are_measured_in_the_slides_precision(model_dir, weights, tmp_path, monkeypatch):
