@@ -22,7 +22,7 @@ from pipeline.encoders.runtime import Runtime
 from pipeline.features.encoder_choice import feature_source, open_encoder
 from pipeline.features.examination import Examination, Measurements, Progress
 from pipeline.features.fields import Extractor, Field, Stopwatch
-from pipeline.findings import Assessment, Findings, Flaws, ModelIdentity
+from pipeline.findings import Assessment, Findings, Flaws, ModelIdentity, Verdict
 from pipeline.model.bundle import ARRAYS_FILE, load_bundle
 from pipeline.model.card import (
     QUALITY_VERSION,
@@ -123,6 +123,8 @@ def analyze(
     with thread_pool(model.threads) as pool:
         examination = None if size_problem(slide) else Examination(slide, model.recipe, pool, stopwatch, progress)
         scoring = model.score(examination, stopwatch, keep, on_field) if examination and not problem else None
+        if examination and scoring and slide.is_whole_slide:
+            _look_closer_if_benign(examination, scoring, mandate)
         with stopwatch.stage("overview"):
             picture = overview(slide, examination.survey if examination else None, pool, lambda: progress(1))
     flaws, quality = (examination.flaws(), examination.quality.summary) if examination else (None, None)
@@ -152,6 +154,13 @@ def analyze(
         with stopwatch.stage("outline"):
             findings = locate(findings, examination, scoring, mandate)
     return replace(findings, seconds={**stopwatch.seconds, "total": time.perf_counter() - started})
+
+
+def _look_closer_if_benign(examination: Examination, scoring: Scoring, mandate: Mandate) -> None:
+    """The check of quality has too few samples to rule out a small blurred tumor. Only this verdict pays for more."""
+    card = scoring.card
+    if judge(assess(scoring.scores, card, examination.flaws()), mandate, card.rule).verdict == Verdict.BENIGN:
+        examination.look_closer(card.mpp, card.rule.max_artifact_mm2)
 
 
 def measure_slide(

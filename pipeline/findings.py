@@ -139,6 +139,7 @@ class Flaws:
     # Of its largest connected piece.
     largest_artifact_mm2: float = 0
     needs_rescan: bool = False
+    is_focus_unknown: bool = False
     looks_like_he: bool | None = None
 
 
@@ -158,6 +159,7 @@ class Assessment:
     unjudged_share: float = 0
     largest_artifact_mm2: float = 0
     needs_rescan: bool | None = None
+    is_focus_unknown: bool | None = None
     # Of the worst window, and of the worst one in familiar tissue.
     malignancy: float | None = None
     familiar_malignancy: float | None = None

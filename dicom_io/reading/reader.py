@@ -9,8 +9,9 @@ from dicom_io.reading.levels import Level
 from dicom_io.reading.overview import read_overview
 from dicom_io.reading.scans import Scan
 from dicom_io.reading.tiles import Tiles
+from dicom_io.unscanned_note import read_unscanned
 from pipeline.errors import NotAnalyzableError, UnreadableError
-from pipeline.slides.glass_picture import GlassPicture
+from pipeline.slides.glass_picture import GlassPicture, Unscanned
 from pipeline.slides.levels import CACHE_BYTES, LevelReader, TileCache, check_size
 from pipeline.slides.pixels import StillImage, to_srgb
 from pipeline.slides.planes import sharpest
@@ -52,8 +53,8 @@ class Pyramid:
         reading = level.read(box, width_px, height_px)
         return Reading(to_srgb(reading.pixels, tiles.icc_profile), reading.unread)
 
-    def glass_picture(self) -> GlassPicture | None:
-        return read_overview(self.scan)
+    def glass_picture(self) -> GlassPicture | Unscanned | None:
+        return read_overview(self.scan) or read_unscanned(self.scan.header)
 
     def open_level(self, level: Level) -> tuple[LevelReader, Tiles]:
         key = self.scan.levels.index(level)

@@ -9,10 +9,12 @@ from pydicom import Dataset
 from dicom_io.product import encode
 from dicom_io.reading.codecs import FrameDecoder
 from dicom_io.reading.frames import Frames
+from dicom_io.unscanned_note import write_unscanned
 from dicom_io.writing.frames import REDUCTION, LevelFrames, frame_size_px, frames_of, reduced_frames
 from dicom_io.writing.images import Stamp, Subject, level_header, record_notes, write_frames
 from pipeline.arrays import Pixels
 from pipeline.errors import UnreadableError
+from pipeline.slides.glass_picture import Unscanned
 from pipeline.slides.vendors.pyramid import GridLevel, TiledSlide
 
 # Viewers want a level of which the whole fits a screen.
@@ -21,15 +23,20 @@ TOP_LEVEL_PX = 1024
 MIN_LEVEL_PX = 64
 
 
-def write_pyramid(slide: TiledSlide, subject: Subject, stamp: Stamp, folder: Path, pool: Executor) -> list[Path]:
+def write_pyramid(
+    slide: TiledSlide, subject: Subject, stamp: Stamp, folder: Path, pool: Executor, unscanned: Unscanned | None = None
+) -> list[Path]:
     """The full-size level comes first. Sent in that order, no smaller level is ever taken for the whole scan."""
     paths: list[Path] = []
     tile_size_px = frame_size_px(slide.levels[0])
 
     def write(frames: LevelFrames) -> Path:
         path = folder / f"level-{len(paths)}.dcm"
+        header = _header(slide, subject, stamp, frames, len(paths) + 1)
+        if unscanned:
+            write_unscanned(header, unscanned)
         try:
-            _write_level(path, _header(slide, subject, stamp, frames, len(paths) + 1), frames)
+            _write_level(path, header, frames)
         except BaseException:
             path.unlink(missing_ok=True)
             raise

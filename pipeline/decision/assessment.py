@@ -47,6 +47,7 @@ def assess_flaws(flaws: Flaws, unread_mm2: float | None = None) -> Assessment:
         inked_mm2=flaws.inked_mm2,
         damage=Reason.MISSING.sentence(missing=flaws.missing) if flaws.missing else unread,
         needs_rescan=flaws.needs_rescan,
+        is_focus_unknown=flaws.is_focus_unknown,
         largest_artifact_mm2=flaws.largest_artifact_mm2,
     )
 

@@ -31,15 +31,18 @@ class Reason(Enum):
         "The model was trained with another version of the preprocessing. Train it again with this release."
     )
     NOT_VALIDATED = (
-        "The model has not been validated on this lab's whole slides. Run `histogate validate` on slides with known "
-        "diagnoses, and use the model that it writes."
+        "The model has not been validated on this lab's whole slides, so it gives no verdict. Your administrator can "
+        "validate it on slides with known diagnoses (`histogate validate`), and then use the validated model."
     )
-    VALIDATION_FELL_SHORT = "{shortfall} Then run `histogate validate` again."
+    VALIDATION_FELL_SHORT = "{shortfall} Your administrator can then validate the model again (`histogate validate`)."
     OTHER_PRECISION = (
-        "The model was validated in {validated}, and runs in {running}. "
-        "Set precision to auto, or run `histogate validate` in this precision."
+        "The model was validated in {validated}, and runs in {running}, so it gives no verdict. "
+        "Your administrator can set precision to auto, or validate it in this precision (`histogate validate`)."
     )
-    OTHER_FEATURES = "The model was validated with another encoder or preprocessing. Run `histogate validate` again."
+    OTHER_FEATURES = (
+        "The model was validated with another encoder or preprocessing, so it gives no verdict. "
+        "Your administrator can validate it again (`histogate validate`)."
+    )
     NOT_FOR_STILLS = "The model's thresholds were set on whole slides, so it gives no verdict on a still image."
     NO_SCORE = "The model gave no score."
 
@@ -72,6 +75,7 @@ class Reason(Enum):
     # What stands against benign
     INK = "Ink or dirt covers {area_mm2:.2g} mm², and may hide tissue. Clean the slide and scan it again."
     NEEDS_RESCAN = "The scan's quality is too poor to rule out a tumor. Scan it again."
+    FOCUS_UNKNOWN = "The image shows too little detail to prove that it is in focus. It needs review."
     SCORE_BETWEEN = (
         "The malignancy score {score:.2f} is too high for benign, and no familiar tissue scores high enough "
         "for malignant. It needs review."
@@ -82,8 +86,8 @@ class Reason(Enum):
         "{share:.0%} of the tissue is blurred, folded, filtered out or unfamiliar to the model. It needs review."
     )
     LARGE_ARTIFACT = (
-        "In one place, {area_mm2:.2g} mm² of tissue is blurred, folded or filtered out, which could hide a tumor. "
-        "It needs review."
+        "In one place, {area_mm2:.2g} mm² of tissue is blurred, featureless, folded or filtered out, which could hide "
+        "a tumor. It needs review."
     )
 
     def sentence(self, **values: object) -> str:

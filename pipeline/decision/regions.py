@@ -11,7 +11,7 @@ from scipy.special import logit
 from pipeline.arrays import Floats, Mask
 from pipeline.decision.assessment import area_allowance, damped_anomaly
 from pipeline.decision.heat import margins, nearest_scores
-from pipeline.decision.outlines import longest_diameter, trace
+from pipeline.decision.outlines import longest_diameter, nearest_inside, trace
 from pipeline.decision.reasons import Unfamiliarity
 from pipeline.decision.scoring import FieldScore
 from pipeline.features.examination import Examination
@@ -89,7 +89,7 @@ class Regions:
 
     def add_artifacts(self, *, with_filtered: bool) -> None:
         quality = self.examination.quality
-        masks = {Artifact.INK: quality.inked, Artifact.BLUR: quality.blurred, Artifact.FOLD: quality.folded}
+        masks = {Artifact.INK: quality.inked, Artifact.BLUR: self.examination.blurred, Artifact.FOLD: quality.folded}
         masks |= {Artifact.FILTERED: self.examination.filtered()} if with_filtered else {}
         for artifact, mask in masks.items():
             regions = self._regions(RegionKind.ARTIFACT, mask, name=artifact)
@@ -143,8 +143,11 @@ class Regions:
         )
         outline = trace(piece.mask, kept_out)
         hottest = piece.mask if values is None else piece.mask & (values[piece.window] == piece.peak)
-        row, column = np.unravel_index(_depth(hottest).argmax(), hottest.shape)
-        x_px, y_px = (np.array([column, row]) + 0.5 + corner) * self._pixel_px
+        on_tissue = hottest & self.tissue[piece.window]
+        depths = _depth(on_tissue if on_tissue.any() else hottest)
+        # A band is equally deep all along.
+        deepest = np.argwhere(depths == depths.max())[:, ::-1]
+        x_px, y_px = (nearest_inside(outline, deepest[len(deepest) // 2] + 0.5) + corner) * self._pixel_px
         # Half a pixel inside, where slide coordinates cannot turn negative.
         outline_px = (
             ((outline + corner) * self._pixel_px).round(1).clip(0.5, self._pixel_px * self.tissue.shape[::-1] - 0.5)

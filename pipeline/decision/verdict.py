@@ -61,6 +61,7 @@ def _proofs_of_benign(found: Assessment, mandate: Mandate, rule: VerdictRule) ->
     yield score < threshold, Reason.SCORE_BETWEEN.sentence(score=score)
     yield score < mandate.suspicious_from, Reason.SUSPICIOUS_REGION.sentence()
     yield found.needs_rescan is False, Reason.NEEDS_RESCAN.sentence()
+    yield found.is_focus_unknown is False, Reason.FOCUS_UNKNOWN.sentence()
     yield found.anomalous is False, Reason.ANOMALOUS.sentence()
     yield found.unjudged_share <= rule.max_unjudged_share, Reason.MUCH_UNJUDGED.sentence(share=found.unjudged_share)
     largest_mm2 = found.largest_artifact_mm2

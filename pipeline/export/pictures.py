@@ -5,7 +5,7 @@ import numpy as np
 
 from pipeline.arrays import Floats, Pixels
 from pipeline.decision.heat import margins, nearest_scores
-from pipeline.findings import Artifact, Findings, HeatMap, RegionKind
+from pipeline.findings import Artifact, Findings, HeatMap, Point, Region, RegionKind
 from pipeline.slides.pixels import resample
 
 Color = tuple[int, int, int]
@@ -36,13 +36,20 @@ def heat_map_picture(findings: Findings) -> Pixels:
         outline = (np.array(region.outline_px) * scale).astype(np.int32)
         cv2.polylines(picture, [outline], True, color, 2, cv2.LINE_AA)
     for number, (region, color) in numbered:
-        # Above the region's highest point, where it hides none of it.
-        top = scale * min(region.outline_px, key=lambda point: point[1]) - (0, MARKER_RADIUS_PX)
+        top = scale * _edge_above_hot_spot(region) - (0, MARKER_RADIUS_PX)
         x, y = top.clip(MARKER_RADIUS_PX, np.subtract((width, height), MARKER_RADIUS_PX)).astype(int).tolist()
         cv2.circle(picture, (x, y), MARKER_RADIUS_PX, color, cv2.FILLED, cv2.LINE_AA)
         corner = (x - 4 * len(str(number)), y + 4)
         cv2.putText(picture, str(number), corner, cv2.FONT_HERSHEY_SIMPLEX, 0.4, (255, 255, 255), 1, cv2.LINE_AA)
     return picture
+
+
+def _edge_above_hot_spot(region: Region) -> Point:
+    """A number there is near what matters, and hides none of it."""
+    (x, y), starts = region.hot_spot_px, np.array(region.outline_px)
+    sides = np.hstack([starts, np.roll(starts, 1, axis=0)])
+    x0, y0, x1, y1 = sides[(sides[:, 0] <= x) != (sides[:, 2] <= x)].T
+    return x, float((y0 + (x - x0) / (x1 - x0) * (y1 - y0)).min(initial=y))
 
 
 def tint_png(findings: Findings, heat_map: HeatMap) -> bytes:

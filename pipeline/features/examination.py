@@ -14,8 +14,10 @@ from pipeline.features.fields import MASK_DOWNSAMPLE, Extractor, Field, Stopwatc
 from pipeline.findings import Flaws
 from pipeline.model.card import Recipe
 from pipeline.slides.protocol import Box, Slide
+from pipeline.tissue.focus import can_judge_focus, find_veiled
 from pipeline.tissue.grid import Cell, Grid
 from pipeline.tissue.quality import check_quality
+from pipeline.tissue.shapes import joined, pieces
 from pipeline.tissue.survey import survey
 
 Progress = Callable[[float], None]
@@ -42,7 +44,7 @@ class Examination:
             )
         with stopwatch.stage("quality"):
             self.quality = check_quality(slide, self.survey, pool, lambda: progress(0))
-        self._dropped = np.zeros_like(self.quality.tissue)
+        self.blurred, self._dropped = self.quality.blurred, np.zeros_like(self.quality.tissue)
 
     def fields(self, extractor: Extractor, threads: int) -> Iterator[Field]:
         """Only a few are in memory at once."""
@@ -61,6 +63,13 @@ class Examination:
                 yield replace(field, spoiled_share=self._spoiled_share(grid.box(field.cell)))
             self._progress((start + len(batch)) / len(cells))
 
+    def look_closer(self, mpp: float, min_area_mm2: float) -> None:
+        """Adds to `blurred` each larger stretch that the check of quality missed, as a model at this scale sees it."""
+        solid = self.quality.tissue & ~self.quality.fat & ~self.quality.folded
+        with self._stopwatch.stage("quality"):
+            veiled = self.blurred | find_veiled(self.slide, solid, mpp, self._pool, lambda: self._progress(1))
+        self.blurred = self.blurred | joined(pieces(veiled, min_area_mm2 / self.survey.pixel_mm2), veiled)
+
     def window(self, box: Box) -> tuple[slice, slice]:
         """The part of a mask that the box covers."""
         height, width = self._dropped.shape
@@ -76,7 +85,7 @@ class Examination:
 
     def flaws(self) -> Flaws:
         summary, pixel_mm2 = self.quality.summary, self.survey.pixel_mm2
-        unseen = self.quality.blurred | self.quality.folded | self.filtered()
+        unseen = self.blurred | self.quality.folded | self.filtered()
         areas_px = cv2.connectedComponentsWithStats(unseen.view(np.uint8))[2][1:, cv2.CC_STAT_AREA]
         return Flaws(
             missing=self.slide.condition.missing,
@@ -85,6 +94,8 @@ class Examination:
             artifact_mm2=float(areas_px.sum() * pixel_mm2),
             largest_artifact_mm2=float(areas_px.max(initial=0) * pixel_mm2),
             needs_rescan=summary.needs_rescan,
+            # A model that reads stills too coarse to show blur was trained on such stills.
+            is_focus_unknown=summary.blurred_mm2 is None and (self.slide.is_whole_slide or can_judge_focus(self.slide)),
             looks_like_he=summary.looks_like_he,
         )
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -19,10 +19,18 @@ class GlassPicture:
     scan_corners_px: Floats | None = None
 
 
+class Unscanned(NamedTuple):
+    """Tissue that the photograph shows, and the scan does not."""
+
+    area_mm2: float
+    # Where on the photograph, in words.
+    place: str
+
+
 @runtime_checkable
 class HasGlassPicture(Protocol):
-    def glass_picture(self) -> GlassPicture | None:
-        """None if there is none, or it cannot be read."""
+    def glass_picture(self) -> GlassPicture | Unscanned | None:
+        """None if there is none, or it cannot be read. A converted file has only what was found on it."""
 
 
 def macro_image(path: Path) -> GlassPicture | None:

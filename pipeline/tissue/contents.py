@@ -2,24 +2,20 @@
 
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
 from pipeline.arrays import Floats, Mask, Pixels
 from pipeline.tissue.densities import Densities, steps
 from pipeline.tissue.fat import find_loose_tissue
-from pipeline.tissue.ink import MIN_AREA_UM2, Marks
+from pipeline.tissue.ink import MAX_STROKE_UM, Marks
 from pipeline.tissue.mask import MAX_GAP_UM, MIN_FRAGMENT_UM2, find_tissue
 from pipeline.tissue.shapes import grown, touching, wide_parts, without_gaps, without_specks
 from pipeline.tissue.stain import looks_like_he
+from pipeline.tissue.surroundings import FRINGE_PX, find_cuts, find_fill
 
-# Scanners fill what they did not scan with pure black. JPEG lifts it by a few levels, and smears its edge.
-MAX_FILL_VALUE, FILL_FRINGE_PX = 8, 2
 MIN_DYE_DENSITY, MAX_BLUE_TO_GREEN = 0.1, 0.8
 # Where a tint leaves less than this share of other tissue, it is the stain and no ink.
 MIN_UNTINTED_SHARE = 0.1
-# Tissue is taken to continue under a stroke up to this wide.
-MAX_STROKE_UM = 2000
 
 
 @dataclass(frozen=True)
@@ -33,9 +29,9 @@ class Contents:
 
 
 def find_contents(pixels: Pixels, mpp: float, lamp: Floats) -> Contents:
-    fill = _black_surroundings(pixels)
+    fill = find_fill(pixels)
     if fill.any():
-        pixels = np.where(grown(fill, FILL_FRINGE_PX)[..., None], lamp.round().astype(np.uint8), pixels)
+        pixels = np.where(grown(fill, FRINGE_PX)[..., None], lamp.round().astype(np.uint8), pixels)
     densities = Densities(pixels, lamp, mpp)
     marks, stained = Marks(densities), find_tissue(pixels, mpp, lamp)
     dyed = densities.most - densities.least > steps(MIN_DYE_DENSITY)
@@ -47,7 +43,7 @@ def find_contents(pixels: Pixels, mpp: float, lamp: Floats) -> Contents:
     fringed = marks.fringed(ink)
     stained &= ~fringed
     tissue = (stained | find_loose_tissue(densities, stained, fringed)) & ~fringed
-    hidden = _cut_from(tissue, fill, mpp)
+    hidden = find_cuts(tissue, fill, mpp)
     if not ink.any():
         return Contents(densities, tissue, hidden, is_he)
     # What is left of a stroke's soft edge is no tissue.
@@ -66,21 +62,3 @@ def _surely_tissue(colored: Mask, marks: Marks) -> Mask:
     unmarked = colored & ~marks.fringed(marks.on_glass | marks.opaque)
     untinted = unmarked & ~marks.fringed(marks.tinted)
     return untinted if np.count_nonzero(untinted) > MIN_UNTINTED_SHARE * np.count_nonzero(unmarked) else unmarked
-
-
-def _black_surroundings(pixels: Pixels) -> Mask:
-    """Black that reaches the image's edge."""
-    black = cv2.inRange(pixels, np.zeros(3), np.full(3, float(MAX_FILL_VALUE)))
-    framed = np.pad(black, 1, constant_values=255)
-    cv2.floodFill(framed, None, (0, 0), 1)
-    return np.equal(framed[1:-1, 1:-1], 1)
-
-
-def _cut_from(tissue: Mask, fill: Mask, mpp: float) -> Mask:
-    """Where black cuts into a piece of tissue, some of that piece is missing."""
-    hulls = np.zeros(tissue.shape, np.uint8)
-    if not fill.any():
-        return hulls.view(bool)
-    for piece in cv2.findContours(tissue.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
-        cv2.fillConvexPoly(hulls, cv2.convexHull(piece), (1,))
-    return without_specks(hulls & fill, MIN_AREA_UM2 / mpp**2).view(bool)

@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 import numpy as np
 
 from pipeline.arrays import Floats, Integers, Mask
-from pipeline.slides.protocol import Slide
+from pipeline.slides.protocol import SCALE_TOLERANCE, Slide
 from pipeline.slides.sharpness import WORKING_MPP
 from pipeline.tissue.focus_samples import Samples
 from pipeline.tissue.shapes import grown, joined, pieces
@@ -18,6 +18,8 @@ MAX_MPP = 3
 MAX_FULL_CHECK_MPP, MIN_ROUGH_BLUR_PX = 1.1, 0.9
 MIN_IMAGE_PX = 48
 FIRST_SAMPLES, SAMPLES_PER_ROUND, ROUNDS = 500, 120, 4
+# A square of 0.15 mm² is 390 µm wide.
+CLOSE_SPACING_UM = 250
 # Where the finest level is damaged or has not all arrived, a coarser one is sampled.
 MAX_UNREAD_SHARE, FALLBACK_MPP = 0.05, 2.2
 # Blur counts where it adds this much to the slide's own sharp parts, and wherever it exceeds the maximum.
@@ -49,7 +51,21 @@ def find_blur(slide: Slide, tissue: Mask, pool: Executor, tick: Callable[[], Non
     return None if blurred is None else samples.on_survey(blurred) & tissue
 
 
-def _refine(samples: Samples, spacing: float) -> Mask | None:
+def find_veiled(slide: Slide, solid: Mask, mpp: float, pool: Executor, tick: Callable[[], None]) -> Mask:
+    """Where a model that reads at `mpp` sees blur, or no detail at all. The samples lie close on a slide of any size.
+
+    That may be colloid or mucus as well as the heaviest blur, so it is no reason for a rescan.
+    """
+    assert slide.pixel_size
+    shrink = max(1, int(min(mpp, MAX_MPP) * SCALE_TOLERANCE / max(slide.pixel_size)))
+    samples = Samples(slide, shrink, solid, pool, tick, flat_blur_px=math.inf)
+    spacing = max(1, CLOSE_SPACING_UM / samples.side_um)
+    samples.take(_lattice(np.argwhere(samples.untried), spacing))
+    veiled = _refine(samples, spacing, int(samples.judged.sum()))
+    return np.zeros_like(solid) if veiled is None else samples.on_survey(veiled) & solid
+
+
+def _refine(samples: Samples, spacing: float, per_round: int = SAMPLES_PER_ROUND) -> Mask | None:
     if not samples.judged.any():
         return None
     limit_px = _limit_px(samples.blur_px[samples.judged], samples.working_mpp)
@@ -57,7 +73,7 @@ def _refine(samples: Samples, spacing: float) -> Mask | None:
         soft = samples.nearest(samples.blur_px > limit_px)
         spacing /= 2
         border = grown(soft, max(1, spacing)) & grown(~soft & samples.cells, max(1, spacing))
-        samples.take(_spread(border & samples.untried, SAMPLES_PER_ROUND))
+        samples.take(_spread(border & samples.untried, per_round))
     is_soft = samples.blur_px > limit_px
     needed = min(MIN_SAMPLES_IN_REGION, int(samples.judged.sum()))
     regions = pieces(
@@ -75,13 +91,17 @@ def _limit_px(blurs_px: Floats, mpp: float) -> float:
 
 
 def _spread(cells: Mask, count: int) -> Integers:
-    """Up to that many cells: from each square of a lattice, the one nearest to its center."""
+    """Up to that many cells, evenly."""
     places = np.argwhere(cells)
     side = max(1, math.sqrt(len(places) / count))
-    while True:
-        squares, within = np.divmod((places + 0.5) / side, 1)
-        order = np.argsort(np.square(within - 0.5).sum(axis=1), kind="stable")
-        firsts = np.unique((squares @ [cells.shape[1], 1])[order], return_index=True)[1]
-        if len(firsts) <= count:
-            return np.asarray(places[order[firsts]])
+    while len(chosen := _lattice(places, side)) > count:
         side *= 1.1
+    return chosen
+
+
+def _lattice(places: Integers, side: float) -> Integers:
+    """From each square of a lattice, the place nearest to its center."""
+    squares, within = np.divmod((places + 0.5) / side, 1)
+    order = np.argsort(np.square(within - 0.5).sum(axis=1), kind="stable")
+    firsts = np.unique((squares @ [squares.max(initial=0) + 1, 1])[order], return_index=True)[1]
+    return np.asarray(places[order[firsts]])

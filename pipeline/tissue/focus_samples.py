@@ -18,12 +18,20 @@ MIN_TISSUE_SHARE = 0.5
 
 
 class Samples:
-    """A grid of cells over the slide, each the size of one sample."""
+    """A grid of cells over the slide, each the size of one sample. One without any detail gets `flat_blur_px`."""
 
-    def __init__(self, slide: Slide, shrink: int, tissue: Mask, pool: Executor, tick: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        slide: Slide,
+        shrink: int,
+        tissue: Mask,
+        pool: Executor,
+        tick: Callable[[], None],
+        flat_blur_px: float = math.nan,
+    ) -> None:
         assert slide.pixel_size
         self._slide, self._pool, self._tick, self._mpp = slide, pool, tick, shrink * max(slide.pixel_size)
-        self._shrink, self._was_unread = shrink, list[bool]()
+        self._shrink, self._flat_blur_px, self._was_unread = shrink, flat_blur_px, list[bool]()
         self.working_mpp = max(self._mpp, WORKING_MPP)
         self._side_px = shrink * max(MIN_SAMPLE_PX, 2 ** round(math.log2(SAMPLE_UM / self._mpp)))
         self.side_um = self._side_px * max(slide.pixel_size)
@@ -44,7 +52,7 @@ class Samples:
 
     @property
     def judged(self) -> Mask:
-        return np.asarray(np.isfinite(self.blur_px))
+        return np.asarray(~np.isnan(self.blur_px))
 
     @property
     def unread_share(self) -> float:
@@ -69,4 +77,7 @@ class Samples:
         x, y = min(place[1] * side_px, slide.width_px - width), min(place[0] * side_px, slide.height_px - height)
         pixels, unread = slide.read(Box(x, y, width, height), -(-width // self._shrink), -(-height // self._shrink))
         self._was_unread.append(bool(unread.any()))
-        return math.nan if unread.any() else blur_px(pixels, self.working_mpp / self._mpp)
+        if unread.any():
+            return math.nan
+        blur = blur_px(pixels, self.working_mpp / self._mpp)
+        return self._flat_blur_px if math.isnan(blur) else blur

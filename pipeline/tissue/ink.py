@@ -11,6 +11,8 @@ from pipeline.tissue.shapes import grown, joined, morph, pieces, share_nearby, t
 
 # A fine marker draws 400 µm. The ink on a surgical margin is a thinner film, and dust is smaller.
 MIN_WIDTH_UM, MIN_AREA_UM2 = 150, 80_000
+# Tissue is taken to continue under a stroke up to this wide.
+MAX_STROKE_UM = 2000
 # The ink lies above the focal plane, so its edge fades over this distance.
 FRINGE_UM = 50
 # H&E absorbs at most this much red for its green, and no more blue than green.
@@ -20,6 +22,9 @@ MIN_EXCESS_RED, MIN_EXCESS_BLUE = 0.1, 0.25
 BLACK_DENSITY, OPAQUE_DENSITY = 1.2, 1.7
 # Some tissue is this dark or this gray too, so it counts only where it continues a stroke.
 STROKE_DENSITY, GRAY_SHARE = 1.0, 0.7
+# Over tissue, gaps and dense nuclei break up those colors. So they are also looked for on average, but over more width.
+GRAIN_UM, MIN_AVERAGED_WIDTH_UM = 40, 280
+AVERAGED_RED_TO_GREEN, MIN_AVERAGED_EXCESS_RED = 0.7, 0.2
 MIN_DENSITY, MAX_ROUGHNESS = 0.2, 0.06
 MIN_FOLLOWED_DENSITY, MIN_SHARE_OF_INK = 0.35, 0.9
 GLASS_DENSITY, MIN_GLASS_AROUND = 0.1, 0.5
@@ -57,14 +62,24 @@ class Marks:
 
     def ink(self, *, is_he: bool) -> Mask:
         """Other stains have any color, so there a tint counts only where it continues a stroke on the glass."""
-        sure = self.on_glass | (self.tinted | self.opaque if is_he else self.black)
+        deep = self.black | self._dyeing_he() if is_he else self.black
+        sure = self.on_glass | (deep | self.tinted | self.opaque if is_he else deep)
         if not sure.any():
             return sure
         most, least = self._densities.most, self._densities.least
         is_dark, is_gray = most > steps(STROKE_DENSITY), (most > steps(MIN_DENSITY)) & (least > GRAY_SHARE * most)
-        strokes = (self.on_glass & is_dark) | self.black if is_he else self.on_glass
+        strokes = (self.on_glass & is_dark) | deep if is_he else self.on_glass
         ink = sure | touching(self.tinted | self._wide(is_dark | is_gray), self.fringed(strokes)) | self._continued()
         return touching(without_gaps(ink, MIN_WIDTH_UM / self._mpp), ink, MIN_AREA_UM2 / self._mpp**2)
+
+    def _dyeing_he(self) -> Mask:
+        """Blue, violet or red ink over H&E makes it bluer or darker than H&E gets."""
+        side_px = 2 * int(GRAIN_UM / self._mpp / 2) + 1
+        red, green = (cv2.blur(plane, (side_px, side_px)) for plane in (self._densities.red, self._densities.green))
+        is_blue = cv2.addWeighted(red, 1, green, -AVERAGED_RED_TO_GREEN, 0) > steps(MIN_AVERAGED_EXCESS_RED)
+        is_dark = np.greater(red, steps(BLACK_DENSITY)) | np.greater(green, steps(OPAQUE_DENSITY))
+        # A strip along the image's edge is only as wide as it shows.
+        return wide_parts(np.pad(is_blue | is_dark, 1), MIN_AVERAGED_WIDTH_UM / self._mpp)[1:-1, 1:-1]
 
     def _continued(self) -> Mask:
         """Where a stroke runs from glass onto tissue, no pixel under it absorbs less than the ink alone."""

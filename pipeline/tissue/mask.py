@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from pipeline.arrays import Floats, Integers, Mask, Pixels
-from pipeline.tissue.shapes import morph, without_specks
+from pipeline.tissue.shapes import edge_of, morph, without_specks
 
 # Gray things absorb all colors alike. Optical densities here are natural logarithms.
 MIN_COLOR_DENSITY = 0.03
@@ -22,7 +22,7 @@ MIN_FRAGMENT_UM2 = 50.0**2
 # Gaps up to the width of a fat cell belong to the tissue around them.
 MAX_GAP_UM = 100
 ROWS_AT_ONCE = 256
-MIN_TINTED_VALUE, MAX_TINT_SPREAD = 130, 8
+MIN_TINTED_VALUE, MAX_TINT_SPREAD, MIN_FRAME_SHARE = 130, 8, 0.6
 # A camera's field of smooth tissue has fewer pixels than this.
 MIN_TINTED_SHARE, MIN_TINTED_PX = 0.15, 10_000
 
@@ -62,11 +62,15 @@ def glass_color(pixels: Pixels) -> Floats:
 
 
 def _deeply_tinted_glass(sample: Pixels, flat_colors: Integers) -> Floats:
-    """White, unless much is of one flat color that nothing outshines. Tissue has brighter gaps, however smooth."""
+    """White, unless much is of one flat color that frames the picture, or that nothing outshines.
+
+    Tissue has brighter gaps, however smooth.
+    """
     colors = flat_colors[(flat_colors.min(axis=1) >= MIN_TINTED_VALUE) & (flat_colors.min(axis=1) < 254)]
     if len(colors) >= max(MIN_TINTED_SHARE * sample[..., 0].size, MIN_TINTED_PX):
         color, brightest = np.median(colors, axis=0), np.percentile(sample[sample.min(axis=2) < 254], 99, axis=0)
-        if (brightest - color).max() <= MAX_TINT_SPREAD:
+        is_frame = np.mean(np.abs(edge_of(sample) - color).max(axis=1) <= MAX_TINT_SPREAD) > MIN_FRAME_SHARE
+        if is_frame or (brightest - color).max() <= MAX_TINT_SPREAD:
             return np.asarray(color)
     return np.full(3, 255.0)
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from pipeline.arrays import Mask
 from pipeline.quality import QualityNote, RescanReason, ScanQuality
-from pipeline.slides.glass_picture import HasGlassPicture
 from pipeline.slides.protocol import Slide
 from pipeline.tissue.fat import find_fat
 from pipeline.tissue.focus import MAX_FULL_CHECK_MPP, can_judge_focus, find_blur
@@ -57,12 +56,9 @@ def check_quality(slide: Slide, surveyed: Survey, pool: Executor, tick: Callable
         reasons.append(RescanReason.BLUR.sentence(area_mm2(blurred), place_in_words(blurred), share))
     if area_mm2(covered) > MIN_COVERED_MM2:
         reasons.append(RescanReason.INK.sentence(area_mm2(covered), place_in_words(covered)))
-    picture = slide.glass_picture() if isinstance(slide, HasGlassPicture) else None
-    unscanned = find_unscanned(picture, surveyed) if picture else None
+    unscanned = find_unscanned(slide, surveyed)
     if unscanned and unscanned.area_mm2:
-        reasons.append(
-            RescanReason.UNSCANNED.sentence(unscanned.area_mm2, place_in_words(unscanned.mask, "that picture"))
-        )
+        reasons.append(RescanReason.UNSCANNED.sentence(*unscanned))
     notes = {
         QualityNote.FOCUS_TOO_COARSE: not can_judge_focus(slide),
         QualityNote.FOCUS_NO_DETAIL: can_judge_focus(slide) and found is None and tissue_mm2 > 0,

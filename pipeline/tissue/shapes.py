@@ -16,6 +16,11 @@ class Piece(NamedTuple):
     mask: Mask
 
 
+def edge_of(picture: Pixels) -> Pixels:
+    """The outermost pixels, in one row."""
+    return np.concatenate([picture[0], picture[-1], picture[:, 0], picture[:, -1]])
+
+
 def morph(plane: Pixels, operation: int, width_px: float) -> Pixels:
     side = 2 * int(width_px / 2) + 1
     return np.asarray(cv2.morphologyEx(plane, operation, np.ones((side, side), np.uint8)), np.uint8)

@@ -1,15 +1,15 @@
 """Finds tissue that the photograph of the glass slide shows, and the scan does not."""
 
-from typing import NamedTuple
-
 import cv2
 import numpy as np
 
-from pipeline.arrays import Floats, Mask, Pixels
-from pipeline.slides.glass_picture import GlassPicture
+from pipeline.arrays import Floats, Pixels
+from pipeline.slides.glass_picture import GlassPicture, HasGlassPicture, Unscanned
 from pipeline.slides.pixels import resample
+from pipeline.slides.protocol import Slide
 from pipeline.tissue.densities import Densities, steps
 from pipeline.tissue.mask import glass_color
+from pipeline.tissue.places import place_in_words
 from pipeline.tissue.registration import confirm_place, search_place, transform
 from pipeline.tissue.shapes import Piece, grown, joined, pieces, wide_parts, without_gaps
 from pipeline.tissue.survey import Survey
@@ -22,14 +22,13 @@ TOLERANCE_MM, MIN_PIECE_MM2 = 0.4, 0.5
 MIN_GLASS_AROUND, GLASS_DENSITY, MAX_SHARE_OF_RECTANGLE, MIN_LABEL_MM2, MIN_WIDTH_MM = 0.6, 0.15, 0.93, 100, 0.35
 
 
-class Unscanned(NamedTuple):
-    # On the photograph.
-    mask: Mask
-    area_mm2: float
+def find_unscanned(slide: Slide, surveyed: Survey) -> Unscanned | None:
+    """None unless there is a photograph, and the scan's place on it is certain."""
+    picture = slide.glass_picture() if isinstance(slide, HasGlassPicture) else None
+    return _compare(picture, surveyed) if isinstance(picture, GlassPicture) else picture
 
 
-def find_unscanned(picture: GlassPicture, surveyed: Survey) -> Unscanned | None:
-    """None unless the scan's place on the photograph is certain."""
+def _compare(picture: GlassPicture, surveyed: Survey) -> Unscanned | None:
     photo, scale = _small(picture.pixels)
     densities = Densities(photo, glass_color(photo), mpp=0)
     width_mm = surveyed.wanted.shape[1] * surveyed.mpp / 1000
@@ -60,7 +59,7 @@ def find_unscanned(picture: GlassPicture, surveyed: Survey) -> Unscanned | None:
     whole = wide_parts(without_gaps(colored, 3), MIN_WIDTH_MM / pixel_mm)
     tissue = joined(filter(is_tissue, pieces(whole, MIN_PIECE_MM2 / pixel_mm**2, 3)), whole)
     left_out = joined(pieces(tissue & ~grown(scanned, TOLERANCE_MM / pixel_mm), MIN_PIECE_MM2 / pixel_mm**2), tissue)
-    return Unscanned(left_out, float(left_out.sum() * pixel_mm**2))
+    return Unscanned(float(left_out.sum() * pixel_mm**2), place_in_words(left_out, "that picture"))
 
 
 def _small(pixels: Pixels) -> tuple[Pixels, float]:

@@ -3,8 +3,10 @@
 import cv2
 import numpy as np
 import pytest
+from scipy import ndimage
+from shapely import Point, Polygon
 
-from pipeline.decision.outlines import MAX_POINTS, longest_diameter, trace
+from pipeline.decision.outlines import MAX_POINTS, longest_diameter, nearest_inside, trace
 
 ROWS, COLUMNS = np.mgrid[:200, :200]
 
@@ -39,6 +41,22 @@ def test_a_ragged_piece_fits_a_report():
     comb = np.zeros((100, 4000), bool)
     comb[50:], comb[:, ::8] = True, True
     assert len(trace(comb, np.zeros_like(comb))) <= MAX_POINTS
+
+
+@pytest.mark.parametrize(("side_px", "grain_px"), [(60, 0), (150, 1), (600, 3)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_spongy_piece_gives_a_simple_polygon_of_its_size(side_px, grain_px, seed):
+    noise = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(side_px, side_px)), grain_px)
+    labels, _ = ndimage.label(noise > np.quantile(noise, 0.25))
+    piece = labels == 1 + np.bincount(labels.ravel())[1:].argmax()
+    polygon = Polygon(trace(piece, ~piece))
+    assert polygon.is_valid
+    assert polygon.area == pytest.approx(piece.sum(), rel=0.35)
+
+
+def test_a_point_that_the_outline_cuts_off_moves_inside():
+    outline = np.array([(0, 0), (10, 0), (0, 10)], float)
+    assert Polygon(outline).contains(Point(nearest_inside(outline, np.array([6.0, 6.0]))))
 
 
 def test_the_longest_diameter_is_the_diagonal():

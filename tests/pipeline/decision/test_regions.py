@@ -9,10 +9,11 @@ import pytest
 from pipeline.analysis import NoModel, analyze, assess_fields
 from pipeline.decision import regions
 from pipeline.export.geojson import geojson
-from pipeline.export.pictures import heat_map_picture
+from pipeline.export.pictures import RESCAN_COLOR, heat_map_picture
 from pipeline.slides.pixels import StillImage
 from pipeline.slides.protocol import Box, PixelSize
 from pipeline.synthetic.drawing import TISSUE, synthetic_slide
+from tests.support.scan_quality import maps_of, still, thumbnail
 
 SLIDE = synthetic_slide(1, lesion=True)
 LESION_X, LESION_Y = (side // 2 for side in SLIDE.outlines[0][:2])
@@ -44,6 +45,14 @@ def test_a_region_has_about_the_lesions_size(findings):
 def test_a_hot_spot_lies_within_its_outline(findings):
     for region in findings.regions:
         assert cv2.pointPolygonTest(np.float32(region.outline_px), region.hot_spot_px, False) > 0
+
+
+def test_a_strokes_number_stands_where_it_covers_tissue():
+    pixels = thumbnail()
+    pixels[210:260] *= (0.35, 0.8, 0.6)
+    picture = heat_map_picture(analyze(still(pixels, 8), NoModel(1)))
+    columns = np.flatnonzero((picture[195] == RESCAN_COLOR).all(axis=1))
+    assert maps_of(still(thumbnail(), 8)).tissue[235, round(columns.mean())]
 
 
 def test_an_outline_leaves_out_glass_within_the_lesion(model):

@@ -110,6 +110,7 @@ def test_doubt_gives_neither_verdict_however_lenient_the_thresholds(scores, word
         ({"artifact_mm2": 3.0}, "14% of the tissue is blurred"),
         ({"artifact_mm2": 0.4, "largest_artifact_mm2": 0.4}, "0.4 mm² of tissue is blurred"),
         ({"needs_rescan": True}, "Scan it again"),
+        ({"is_focus_unknown": True}, "prove that it is in focus"),
         ({"looks_like_he": False}, "does not look like H&E"),
     ],
 )

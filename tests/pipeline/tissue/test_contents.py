@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from pipeline.slides.files import open_file
+from pipeline.slides.pixels import resample
 from pipeline.synthetic.drawing import synthetic_field
 from tests.support.scan_quality import maps_of, quality_of, still, thumbnail
 
@@ -76,6 +77,43 @@ def test_pink_glass_is_no_tissue(clean):
 def test_black_surroundings_change_nothing(clean):
     pixels = np.pad(thumbnail(), [(40, 40), (40, 40), (0, 0)])
     assert quality_of(pixels, 8) == clean
+
+
+@pytest.mark.parametrize("value", [12, 30])
+def test_a_dark_gray_frame_is_no_ink(clean, value):
+    assert quality_of(np.pad(thumbnail(), [(40, 40), (40, 40), (0, 0)], constant_values=value), 8) == clean
+
+
+def test_black_that_cuts_a_piece_in_two_may_hide_tissue():
+    pixels = thumbnail()
+    pixels[:, 220:280] = 0
+    assert maps_of(still(pixels, 8)).inked[200:390, 225:275].all()
+
+
+def test_skipped_tiles_of_bare_glass_hide_nothing():
+    pixels = np.full((400, 400, 3), 244.0)
+    pixels[40:130, 40:280] = pixels[40:280, 40:130].swapaxes(0, 1)[:] = thumbnail()[300:390, 130:370]
+    pixels[145:, 145:] = 0
+    assert quality_of(pixels, 8).inked_mm2 == 0
+
+
+@pytest.fixture(scope="module")
+def mosaic(data):
+    """At 4 µm/px, with gaps that are brighter than the glass."""
+    fields = [open_file(data / f"bach/images/{name}.jpg", None).pixels for name in ("iv001", "iv002", "n001", "n002")]
+    pixels = resample(np.vstack([np.hstack(fields[:2]), np.hstack(fields[2:])]), 430, 322)
+    return np.pad(pixels, [(64, 64), (64, 64), (0, 0)], constant_values=240).astype(float)
+
+
+@pytest.mark.parametrize("tint", [(1, 0.85, 0.92), (0.8, 0.88, 1), (1, 0.96, 0.78)])
+def test_tinted_glass_need_not_be_the_brightest(mosaic, tint):
+    assert quality_of(mosaic * tint, 4).tissue_mm2 == pytest.approx(quality_of(mosaic, 4).tissue_mm2, rel=0.03)
+
+
+@pytest.mark.parametrize("ink", [(0.3, 0.45, 0.85), (0.8, 0.2, 0.25)], ids=["blue", "deep red"])
+def test_a_dot_of_ink_within_real_tissue_is_found(mosaic, ink):
+    dot = cv2.circle(np.zeros((*mosaic.shape[:2], 1), np.uint8), (280, 145), 75, 1, cv2.FILLED)
+    assert quality_of(np.where(dot, mosaic * ink, mosaic), 4).inked_mm2 == pytest.approx(0.28, rel=0.3)
 
 
 def test_fat_is_tissue():

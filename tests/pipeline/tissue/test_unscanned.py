@@ -7,7 +7,8 @@ from pipeline.slides.files import open_file
 from pipeline.slides.pixels import resample
 from tests.support.scan_quality import maps_of, still
 from tests.support.slide_files import svs
-from tests.support.slides import Level, open_slide
+from tests.support.slides import SUBJECT, Level, open_slide
+from worker.intake.files.conversion import to_dicom
 
 MPP, PHOTO_MPP = 16, 64
 PINK = (215, 140, 195)
@@ -77,11 +78,21 @@ def test_a_label_is_no_tissue(tmp_path):
     assert dicom_quality(tmp_path, 3700).unscanned_mm2 == 0
 
 
-def test_a_vendor_files_macro_image_is_used(tmp_path):
+@pytest.fixture
+def vendor_file(tmp_path):
     path = svs(tmp_path / "a.svs", scan(2900), mpp=MPP)
     description = "Aperio Image Library v12.0.5\r\nmacro 1172x391"
     tifffile.imwrite(path, PHOTO, append=True, description=description, subfiletype=9, metadata=None)
-    assert maps_of(open_file(path, None)).summary.unscanned_mm2 == pytest.approx(7.1, rel=0.2)
+    return path
+
+
+def test_a_vendor_files_macro_image_is_used(vendor_file):
+    assert maps_of(open_file(vendor_file, None)).summary.unscanned_mm2 == pytest.approx(7.1, rel=0.2)
+
+
+def test_a_converted_file_keeps_what_its_macro_image_showed(vendor_file, tmp_path):
+    converted = open_slide(*to_dicom(vendor_file, SUBJECT, tmp_path / "converted"))
+    assert "was not scanned" in maps_of(converted).summary.rescan_reason
 
 
 @pytest.mark.parametrize("name", ["wsidicomizer", "vendor-formats/CMU-1-Small-Region.svs"])
