@@ -119,7 +119,7 @@ def test_a_slide_is_reported_under_the_identity_in_its_name(scanner, archive):
     assert [(report.PatientID, report.AccessionNumber) for report in archive.reports] == [("P-7731", "A-1")]
     assert path.stat().st_ctime_ns == before.st_ctime_ns
     assert path.read_bytes() == SLIDE
-    assert list(scanner.context.context.spool.converting.iterdir()) == []
+    assert list(scanner.lab.context.spool.converting.iterdir()) == []
 
 
 def test_a_file_is_left_alone_while_it_changes(scanner):
@@ -308,7 +308,7 @@ def test_bad_files_get_their_reasons_and_the_others_carry_on(scanner, caplog):
         assert words in record["reason"], record
     assert column(records.values(), "delivery") == ["delivered"]
     assert scanner.state().ignored == 5
-    lab = scanner.context
+    lab = scanner.lab
     assert "Doe" not in caplog.text + str(lab.rows("events")) + metrics(lab.context).body.decode()
     for words in (["status"], ["results"], ["results", "--csv"]):
         assert "Doe_1_a.czi" in lab.run(*words).stdout
