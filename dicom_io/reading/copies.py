@@ -45,6 +45,9 @@ def loss_by_replacing(old: Sequence[Instance], new: Sequence[Instance], *, is_th
         return None
     if all(instance.skip_reason for instance in new):
         return "It holds no image of the tissue."
+    largest = max((one.width_px, one.height_px) for one in new if not one.skip_reason)
+    if largest in sorted({(one.width_px, one.height_px) for one in readable.values()})[:-1]:
+        return "It holds only the smaller levels of the scan."
     old_uids = {one.sop_instance_uid for one in old}
     for instance in new:
         twin = readable.get(instance.sop_instance_uid)

@@ -29,6 +29,8 @@ from tests.support.slides import Level
 from worker.analysis.task import AnalysisTask
 from worker.delivery.task import DeliveryTask
 from worker.operating.actions import ActionError, act
+from worker.results.members import load_members
+from worker.results.triage import unreviewed, urgency
 from worker.storage import states, tables
 from worker.storage.spool import dataset_sha256
 from worker.upkeep import erasure
@@ -256,9 +258,22 @@ class Runs(RuleBasedStateMachine):
         self.results_stand(records, jobs)
         self.scans_do_not_mix(scans, instances, records)
         self.success_is_proven(deliveries, records)
+        self.cases_follow_their_scans(scans)
         for patient in PATIENTS:
             for row in (*events, *jobs, *deliveries):
                 assert patient not in str(row)
+
+    def cases_follow_their_scans(self, scans):
+        places = {case.id: case.place for case in self.lab.rows("cases")}
+        with self.lab.context.database.read() as connection:
+            cases = load_members(connection, places)
+        assert sorted(one.id for members in cases.values() for one in members) == [scan.id for scan in scans]
+        assert cases.keys() == places.keys()
+        for case_id, members in cases.items():
+            assert (places[case_id] < 0) == bool(unreviewed(members))
+            # Images that are not yet sorted out change the rank only once they are.
+            if places[case_id] < 0 and not any(one.unsettled for one in members):
+                assert places[case_id] == -urgency(members)
 
     def no_image_is_lost(self, scans, instances):
         assert self.accepted == {row.sha256 for row in instances}

@@ -74,3 +74,11 @@ def test_a_bad_copy_gets_no_picture_and_no_button(service, tmp_path, kind):
     assert "/api/pictures/1/" in page
     assert "/api/pictures/2/" not in page
     assert "Use the held version" not in page
+
+
+def test_another_patients_copy_that_lacks_the_full_size_level_cannot_be_picked(service, tmp_path):
+    lab, small = service(), Level(SLIDE, 4).save(tmp_path)
+    lab.take(level(tmp_path), small)
+    lab.take(changed(small, PatientID="P-OTHER"))
+    with pytest.raises(ActionError, match="smaller levels"):
+        act(lab.context, "pick", 2, "test")
