@@ -26,10 +26,10 @@ def lab(service, database, archive):
 def during_analysis(monkeypatch, happen):
     analyze = task_module.analyze
 
-    def interrupted(*arguments):
+    def interrupted(*arguments, **options):
         monkeypatch.setattr(task_module, "analyze", analyze)
         happen()
-        return analyze(*arguments)
+        return analyze(*arguments, **options)
 
     monkeypatch.setattr(task_module, "analyze", interrupted)
 
@@ -77,7 +77,7 @@ def test_a_cancelled_job_leaves_no_result_and_can_be_retried(lab, tmp_path, monk
 
 
 def test_an_unexpected_error_is_tried_a_few_times_and_its_text_is_not_kept(lab, tmp_path, monkeypatch):
-    def crash(*_):
+    def crash(*_, **__):
         raise KeyError("Secret^Name")
 
     monkeypatch.setattr(task_module, "analyze", crash)

@@ -11,6 +11,7 @@ from pipeline.errors import HistogateError
 from tests.support.slides import still
 from worker.config.settings import load_settings
 from worker.context import Context
+from worker.processes.broker import Publisher
 from worker.storage.database import Database, DatabaseError, head_revision
 from worker.storage.schema import is_declared, metadata
 
@@ -55,6 +56,7 @@ def test_everything_stored_is_private(service, tmp_path):
     lab = service()
     lab.take(still(tmp_path))
     lab.work()
+    Publisher(lab.context).check()
     paths = [lab.settings.data_dir, *lab.settings.data_dir.rglob("*")]
     assert {"spool", "broker", "histogate.db"} <= {path.name for path in paths}
     assert [path for path in paths if path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)] == []
