@@ -56,7 +56,7 @@ class Region:
 
     kind: RegionKind
     outline_px: list[Point]
-    # Where to look first: the highest score, or else the point farthest from the outline.
+    # Where to look first: the highest score, or else the middle of the tissue in it.
     hot_spot_px: Point
     area_mm2: float
     # The longest straight line between two points of the outline.

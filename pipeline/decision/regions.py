@@ -145,9 +145,10 @@ class Regions:
         hottest = piece.mask if values is None else piece.mask & (values[piece.window] == piece.peak)
         on_tissue = hottest & self.tissue[piece.window]
         depths = _depth(on_tissue if on_tissue.any() else hottest)
-        # A band is equally deep all along.
-        deepest = np.argwhere(depths == depths.max())[:, ::-1]
-        x_px, y_px = (nearest_inside(outline, deepest[len(deepest) // 2] + 0.5) + corner) * self._pixel_px
+        # A band is about equally deep all along.
+        deepest = np.argwhere(depths > depths.max() - 1)[:, ::-1]
+        middle = deepest[np.linalg.norm(deepest - deepest.mean(axis=0), axis=1).argmin()]
+        x_px, y_px = (nearest_inside(outline, middle + 0.5) + corner) * self._pixel_px
         # Half a pixel inside, where slide coordinates cannot turn negative.
         outline_px = (
             ((outline + corner) * self._pixel_px).round(1).clip(0.5, self._pixel_px * self.tissue.shape[::-1] - 0.5)
