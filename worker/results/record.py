@@ -42,9 +42,7 @@ class RegionRecord:
     artifact: Artifact | None = _field("For an artifact: `blur`, `fold`, `ink`, or `filtered` by the relevance filter")
     area_mm2: float = _required("Its area")
     diameter_mm: float | None = _field("The longest straight line between two points of its outline")
-    hot_spot_px: Point | None = _field(
-        "Where to look first: its highest score, or else the point farthest from its outline"
-    )
+    hot_spot_px: Point | None = _field("Where to look first: its highest score, or else the middle of the tissue in it")
     outline_px: list[Point] = _required("Its outline, as x and y in pixels from the image's top left corner")
     outline_mm: list[Point] | None = _field("The same on the glass slide, if a DICOM header says where the image lies")
 
@@ -128,7 +126,10 @@ class Record:
     height_px: int | None = _field("The height of that image")
     notes: list[str] | None = _field("What was left out, such as labels or focal planes")
     model: str | None = _field(
-        "The bundle, as `name@hash`. The name is `quality-only` if no model suited the image", csv=19, webhook=True
+        "The bundle, as `name@hash`. The hash changes with the bundle, and with a release that measures differently. "
+        "The name is `quality-only` if no model suited the image",
+        csv=19,
+        webhook=True,
     )
     device: str | None = _field("`cpu` or `cuda`, as it really ran", csv=20)
     seconds: dict[str, float] | None = _field("Time per stage, summed over threads, and the `total` by the clock")
@@ -155,7 +156,7 @@ class ServiceRecord(Record):
     study_uid: str = _required("The Study Instance UID; empty if the header has none")
     delivery: str | None = _field(
         "The report's worst state at any archive: `delivered`, `pending`, `awaiting_release`, `refused`, "
-        "`undeliverable`, or `none` if no archive takes it",
+        "`undeliverable`, or `none` if no archive takes it or it was declined",
         csv=21,
     )
     delivery_reason: str | None = _field("Why the report has not arrived")
