@@ -4,20 +4,18 @@ import cv2
 import numpy as np
 from scipy.special import logit
 
-from pipeline.arrays import Floats
+from pipeline.arrays import Floats, Mask
 from pipeline.findings import HeatMap
 
 
-def nearest_scores(heat_map: HeatMap, shape: tuple[int, ...], pixel_px: Floats) -> Floats:
-    """Each pixel has its patch's score, or 0. `pixel_px` is a pixel's width and height in the slide's own."""
-    return _spread(np.nan_to_num(heat_map.scores), heat_map, shape, pixel_px, cv2.INTER_NEAREST)
+def spread_scores(heat_map: HeatMap, shape: tuple[int, ...], pixel_px: Floats) -> tuple[Floats, Mask]:
+    """For each pixel: its patch's score or 0, and whether it is suspicious. `pixel_px` is its size in the slide's own.
 
-
-def margins(heat_map: HeatMap, shape: tuple[int, ...], pixel_px: Floats) -> Floats:
-    """By how much the log-odds pass those of a suspicious patch, interpolated between the patches' centers."""
-    per_patch = np.nan_to_num(logit(heat_map.scores.clip(1e-9, 1 - 1e-9)) - logit(max(heat_map.suspicious_from, 1e-9)))
-    is_scored = nearest_scores(heat_map, shape, pixel_px) > 0
-    return _spread(per_patch, heat_map, shape, pixel_px, cv2.INTER_LINEAR) * is_scored
+    The edge of what is suspicious is finer than a patch, as log-odds are interpolated between the patches' centers.
+    """
+    scores = _spread(np.nan_to_num(heat_map.scores), heat_map, shape, pixel_px, cv2.INTER_NEAREST)
+    margins = np.nan_to_num(logit(heat_map.scores.clip(1e-9, 1 - 1e-9)) - logit(max(heat_map.suspicious_from, 1e-9)))
+    return scores, (scores > 0) & (_spread(margins, heat_map, shape, pixel_px, cv2.INTER_LINEAR) > 0)
 
 
 def _spread(per_patch: Floats, heat_map: HeatMap, shape: tuple[int, ...], pixel_px: Floats, method: int) -> Floats:

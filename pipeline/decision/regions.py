@@ -10,7 +10,7 @@ from scipy.special import logit
 
 from pipeline.arrays import Floats, Mask
 from pipeline.decision.assessment import area_allowance, damped_anomaly
-from pipeline.decision.heat import margins, nearest_scores
+from pipeline.decision.heat import spread_scores
 from pipeline.decision.outlines import longest_diameter, nearest_inside, trace
 from pipeline.decision.reasons import Unfamiliarity
 from pipeline.decision.scoring import FieldScore
@@ -47,11 +47,10 @@ class Regions:
         self.notes: list[str] = []
 
     def add_suspicious(self, heat_map: HeatMap, scores: Sequence[FieldScore], grid: Grid) -> None:
-        is_suspicious = heat_map.scores > heat_map.suspicious_from
-        if not is_suspicious.any():
+        if not (heat_map.scores > heat_map.suspicious_from).any():
             return
-        values = nearest_scores(heat_map, self.tissue.shape, self._pixel_px)
-        mask = (margins(heat_map, self.tissue.shape, self._pixel_px) > 0) & self.tissue
+        values, is_suspicious = spread_scores(heat_map, self.tissue.shape, self._pixel_px)
+        mask = is_suspicious & self.tissue
         # Interpolation must not reach across glass to a fragment that has no suspicious patch.
         pieces, _ = ndimage.label(mask)
         mask &= np.isin(pieces, np.unique(pieces[values > heat_map.suspicious_from]))
@@ -136,7 +135,7 @@ class Regions:
             yield _Piece(window, own, peak, int(own.sum()) * self.examination.survey.pixel_mm2)
 
     def _region(self, kind: RegionKind, piece: _Piece, values: Floats | None) -> Region:
-        pixel_um, corner = 1000 * self.examination.survey.pixel_mm2**0.5, [side.start for side in piece.window[::-1]]
+        pixel_um, corner = self.examination.survey.mpp, [side.start for side in piece.window[::-1]]
         glass = ~piece.mask & ~self.tissue[piece.window]
         kept_out = (_depth(glass) * pixel_um > MIN_GLASS_HOLE_UM / 2) | (
             _depth(~piece.mask) * pixel_um > MIN_OTHER_HOLE_UM / 2

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from pipeline.arrays import Floats, Pixels
-from pipeline.decision.heat import margins, nearest_scores
+from pipeline.decision.heat import spread_scores
 from pipeline.findings import Artifact, Findings, HeatMap, Point, Region, RegionKind
 from pipeline.slides.pixels import resample
 
@@ -66,8 +66,9 @@ def _tinted(findings: Findings, heat_map: HeatMap) -> Pixels:
 def _tint_opacity(findings: Findings, heat_map: HeatMap) -> Floats:
     """For each pixel of the overview."""
     height, width = findings.overview.shape[:2]
-    grid = heat_map, (height, width), np.array([findings.width_px / width, findings.height_px / height])
-    opacity = np.interp(nearest_scores(*grid), (heat_map.suspicious_from, 1), TINT_OPACITY) * (margins(*grid) > 0)
+    pixel_px = np.array([findings.width_px / width, findings.height_px / height])
+    scores, is_suspicious = spread_scores(heat_map, (height, width), pixel_px)
+    opacity = np.interp(scores, (heat_map.suspicious_from, 1), TINT_OPACITY) * is_suspicious
     is_tissue = resample(heat_map.tissue.view(np.uint8), width, height) > 0
     return np.asarray(opacity * is_tissue, np.float32)
 
