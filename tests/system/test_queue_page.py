@@ -9,7 +9,7 @@ import pytest
 import uvicorn
 from playwright.sync_api import expect
 
-from tests.support.browser import chromium, look, watched_page
+from tests.support.browser import look, watched_page
 from tests.support.corrections import BUSY, changed
 from tests.support.queues import actions_of, seem_alive, token_of
 from tests.support.slides import still
@@ -17,12 +17,6 @@ from worker.storage.tables import now
 from worker.web.server import create_app
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture

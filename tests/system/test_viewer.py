@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from sqlalchemy import text
 
 from pipeline.synthetic.drawing import TISSUE
-from tests.support.browser import chromium, look, watched_page
+from tests.support.browser import look, watched_page
 from tests.support.servers import Orthanc
 from tests.support.service import Service
 from tests.support.slides import Level, still
@@ -56,12 +56,6 @@ def lab(tmp_path_factory, model_dir, lesion_slide):
         lab.configure(retention_days=7, send_to=[orthanc.address])
         lab.start("console")
         yield lab
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture

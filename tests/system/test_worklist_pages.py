@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import chromium, look, watched_page
+from tests.support.browser import look, watched_page
 from tests.support.cases import analyze, receive, slide
 from tests.support.diagnoses import labels
 from tests.support.service import Service
@@ -31,12 +31,6 @@ def lab(console):
     with console.context.database.write() as connection:
         delete_scans(connection, [row.id for row in console.rows("slides")])
     return console
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture
